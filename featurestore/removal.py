@@ -1,0 +1,56 @@
+"""Deleting artifacts without breaking what was made from them."""
+
+import shutil
+
+from phistore.errors import PhistoreError
+from phistore.featurestore.artifact import FOLDERS
+from phistore.featurestore.job import locked, work_folder
+from phistore.featurestore.names import split
+from phistore.featurestore.store import Store
+
+
+def remove(store: Store, ref: str, cascade: bool) -> list[str]:
+    """Delete the versions that `ref` matches: all of them, and any unfinished work, for a bare name."""
+    name, numbers = split(ref)
+    work = work_folder(store, name)
+    whole = all(number is None for number in numbers)
+    if not (whole and work.exists()):
+        store.find(ref)
+    with locked(store, name), locked(store):
+        label = store.labels.get(name)
+        refs = [version.ref for version in label.versions if version.matches(numbers)] if label else []
+        dependants = _descendants(store, refs)
+        if dependants and not cascade:
+            raise PhistoreError(
+                f"{ref} is needed by {', '.join(dependants)}. Delete those first, or all at once with --cascade."
+            )
+        deleted = [*dependants, *refs]
+        for one in deleted:
+            _unlabel(store, one)
+        if whole and work.exists():
+            shutil.rmtree(work)
+            deleted.append(f"the unfinished work on {name}")
+    return deleted
+
+
+def _descendants(store: Store, refs: list[str]) -> list[str]:
+    """Children come before their parents, so that a crash midway leaves no orphan."""
+    found: list[str] = []
+    for ref in refs:
+        for child in store.children(ref):
+            found += [*_descendants(store, [child]), child]
+    return list(dict.fromkeys(found))
+
+
+def _unlabel(store: Store, ref: str) -> None:
+    label, version = store.find(ref)
+    label.versions.remove(version)
+    store.labels.put(label)
+    folder = store.root / FOLDERS[label.kind] / version.id
+    if folder.exists() and not any(v.id == version.id for other in store.labels.all() for v in other.versions):
+        # A half-deleted folder must never sit under an id, where a later job would take it for finished.
+        trash = store.root / "work" / "_trash"
+        shutil.rmtree(trash, ignore_errors=True)
+        trash.parent.mkdir(exist_ok=True)
+        folder.rename(trash)
+        shutil.rmtree(trash)

@@ -1,0 +1,1 @@
+"""Networks, objectives, the trainer, and the policies learned from stored features."""

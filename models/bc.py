@@ -1,0 +1,115 @@
+"""Behaviour cloning: multinomial logistic regression on phi, with the ridge chosen on held-out demonstrations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from phistore.errors import PhistoreError
+from phistore.progress import bar
+from phistore.spec import Array, Json
+
+RIDGES = tuple(10 ** (1 - power / 2) for power in range(15))
+"""From 10 down to 1e-6, for a loss that is a mean over demonstrations."""
+HELD_OUT = 0.2
+TOLERANCE = 1e-4
+"""On the norm of the preconditioned gradient, whose square is about twice the loss that is left to gain."""
+_RANK = 384
+
+
+@dataclass(frozen=True)
+class Clone:
+    weights: Array
+    """[d, A]"""
+    bias: Array
+    report: Json
+
+
+class _Problem:
+    """Minimises mean NLL + ridge |W|^2 / 2 by L-BFGS. The bias has a token ridge, for actions that never occur.
+
+    A few hundred directions hold nearly all of phi's variance. Rescaling those by their curvature takes L-BFGS from
+    thousands of iterations to tens, and does not move the optimum.
+    """
+
+    def __init__(self, phi: Array, actions: int, rng: np.random.Generator) -> None:
+        self._phi, self._actions = phi, actions
+        rows, rank = len(phi), min(_RANK, *phi.shape)
+        basis = np.linalg.qr(phi.T @ rng.standard_normal((rows, rank), np.float32))[0]
+        projected = phi @ basis
+        variance, rotation = np.linalg.eigh((projected.T @ projected).astype(np.float64) / rows)
+        self._basis, self._variance = basis @ rotation.astype(np.float32), variance.clip(0)
+
+    def solve(self, action: Array, ridge: float, start: Array, tolerance: float) -> tuple[Array, float]:
+        """Fit on the first len(action) rows. Parameters are [d + 1, A], the bias last. Also returns the gradient's norm."""
+        phi, rows, curvature = self._phi[: len(action)], np.arange(len(action)), 0.5 / self._actions
+        rest = (curvature * self._variance[0] + ridge) ** -0.5
+        extra = ((curvature * self._variance + ridge) ** -0.5 - rest)[:, None].astype(np.float32)
+        ridges = np.r_[np.full(phi.shape[1], ridge), 1e-6][:, None]
+
+        def rescale(values: Array) -> Array:
+            scaled = rest * values[:-1] + self._basis @ (extra * (self._basis.T @ values[:-1].astype(np.float32)))
+            return np.vstack([scaled, values[-1] * curvature**-0.5])
+
+        # Steps are taken from `start`, so that float32 products carry only the change and stay precise.
+        base = _logits(phi, start)
+        norm = np.inf
+
+        def loss(flat: Array) -> tuple[float, Array]:
+            nonlocal norm
+            step = rescale(flat.reshape(start.shape))
+            theta, log_p = start + step, special.log_softmax(base + _logits(phi, step), axis=1)
+            error = np.exp(log_p)
+            error[rows, action] -= 1
+            error /= len(action)
+            gradient = rescale(np.vstack([(error.T.astype(np.float32) @ phi).T, error.sum(0)]) + ridges * theta).ravel()
+            norm = float(np.linalg.norm(gradient))
+            return float(-log_p[rows, action].mean() + 0.5 * (ridges * theta**2).sum()), gradient
+
+        def stop(_: Array) -> None:
+            if norm < tolerance:
+                raise StopIteration
+
+        options = {"maxiter": 2000, "ftol": 0, "gtol": 0}
+        result = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", callback=stop, options=options)
+        return start + rescale(result.x.reshape(start.shape)), float(np.linalg.norm(result.jac))
+
+
+def _logits(phi: Array, theta: Array) -> Array:
+    logits: Array = phi @ theta[:-1].astype(np.float32) + theta[-1]
+    return logits
+
+
+def clone(phi: Array, action: Array, actions: int, seed: int) -> Clone:
+    """phi [n, d] float32, which is centred in place, and action [n], both in a random order.
+
+    The last fifth chooses the ridge; the policy is then fitted on all.
+    """
+    mean = phi.mean(0, np.float64).astype(np.float32)
+    phi -= mean
+    split = len(action) - max(1, round(HELD_OUT * len(action)))
+    held = np.arange(len(action) - split)
+    theta = np.zeros((phi.shape[1] + 1, actions))
+    tried: list[tuple[float, float, float, Array]] = []
+    with bar("bc", None, "fits") as progress:
+        problem = _Problem(phi, actions, np.random.default_rng(seed))
+        for ridge in RIDGES:
+            theta, _ = problem.solve(action[:split], ridge, theta, 100 * TOLERANCE)
+            log_p = special.log_softmax(_logits(phi[split:], theta), axis=1)
+            accuracy = float(np.mean(log_p.argmax(1) == action[split:]))
+            tried.append((float(-log_p[held, action[split:]].mean()), ridge, accuracy, theta))
+            progress.update()
+            if tried[-1][0] > 1.005 * min(entry[0] for entry in tried):
+                break
+        nll, ridge, accuracy, theta = min(tried, key=lambda entry: entry[0])
+        theta, norm = problem.solve(action, ridge, theta, TOLERANCE)
+    if norm > 100 * TOLERANCE:
+        raise PhistoreError(f"Behaviour cloning did not converge: the gradient's norm is still {norm:.2g}.")
+    report = {
+        "ridge": ridge,
+        "held_out_nll": nll,
+        "held_out_accuracy": accuracy,
+        "gradient_norm": norm,
+        "ridges_tried": [[entry[1], entry[0]] for entry in tried],
+    }
+    return Clone(theta[:-1].astype(np.float32), (theta[-1] - mean @ theta[:-1]).astype(np.float32), report)

@@ -1,0 +1,5 @@
+"""`python -m phistore`."""
+
+from phistore.cli.main import main
+
+main()

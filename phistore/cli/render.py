@@ -1,0 +1,117 @@
+"""Results as text for a terminal."""
+
+from typing import Any
+
+
+def render(command: str, result: Any) -> str:
+    if command == "convert" and "datasets" in result:
+        return "\n".join(render(command, one) for one in result["datasets"])
+    if command == "convert" and "bytes_to_read" in result:
+        return _dry_run(result)
+    if command in _RENDERERS:
+        return _RENDERERS[command](result)
+    return _made(result) if "ref" in result else _fields(result)
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}" if count < 999.5 else f"{count:.0f} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def _text(value: Any, key: str = "") -> str:
+    if value is None:
+        return "-"
+    if key == "bytes":
+        return _size(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_text(item)}" for name, item in value.items()) or "-"
+    if isinstance(value, list):
+        return ", ".join(f"({_text(item)})" if isinstance(item, list | dict) else _text(item) for item in value) or "-"
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+    return f"{value:,}" if key in ("steps", "episodes", "rows") else str(value)
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    keys = list(rows[0])
+    cells = [[key.replace("_", " ") for key in keys], *([_text(row.get(key), key) for key in keys] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    numeric = [any(isinstance(row.get(key), int | float) for row in rows) for key in keys]
+    aligned = (
+        (cell.rjust(width) if right else cell.ljust(width) for cell, width, right in zip(line, widths, numeric, strict=True))
+        for line in cells
+    )
+    return "\n".join("  ".join(line).rstrip() for line in aligned)
+
+
+def _fields(values: dict[str, Any]) -> str:
+    width = max(map(len, values))
+    return "\n".join(f"{key.replace('_', ' '):{width}}  {_text(value, key)}" for key, value in values.items())
+
+
+def _made(result: dict[str, Any]) -> str:
+    keys = ("environment", "steps", "episodes", "layout", "losses", "ridge", "held_out_accuracy", "transitions", "mean_value")
+    facts = [f"{key.replace('_', ' ')} {_text(result[key], key)}" for key in keys if result.get(key)]
+    return f"{result['kind']} {result['ref']} ({result['id'][:12]}, {_size(result['bytes'])}): {'; '.join(facts)}"
+
+
+def _dry_run(result: dict[str, Any]) -> str:
+    line = (
+        f"{result['name']}: {result['steps']:,} steps in {result['episodes']:,} episodes; "
+        f"{_size(result['bytes_to_read'])} to read, about {_size(result['bytes_to_write'])} to write"
+    )
+    return "\n".join([line, *(f"  missing: {path}" for path in result["missing"])])
+
+
+def _list(rows: list[dict[str, Any]]) -> str:
+    if not rows:
+        return "The store is empty."
+    keys = ("kind", "environment", "steps", "bytes", "created", "status")
+    shown = [{"name": row.get("ref", row["name"]), **{key: row.get(key) for key in keys}} for row in rows]
+    return "\n".join([_table(shown), *(row["error"] for row in rows if "error" in row)])
+
+
+def _show(result: dict[str, Any]) -> str:
+    fields = {key: value for key, value in result.items() if key not in ("name", "checkpoints", "spec")}
+    fields |= {key: value for key, value in result["spec"].items() if key != "environment"}
+    return _fields(fields) + (f"\n\n{_table(result['checkpoints'])}" if "checkpoints" in result else "")
+
+
+def _verify(result: dict[str, Any]) -> str:
+    lines = [f"Sound: {', '.join(result['artifacts'])} ({result['files']:,} files, {_size(result['bytes'])})."]
+    for ref, outcome in result["reencoded"].items():
+        lines.append(f"Encoding {ref} again: {outcome if isinstance(outcome, str) else f'largest difference {outcome:.2g}'}.")
+    return "\n".join(lines)
+
+
+def _interval(bounds: list[float] | None) -> str:
+    return "-" if bounds is None else f"{bounds[0]:.1f} to {bounds[1]:.1f}"
+
+
+def _evaluate(result: dict[str, Any]) -> str:
+    line = f"{result['policy']}: mean score {result['mean']:.1f} over {len(result['scores'])} episodes"
+    line += f" (95% interval {_interval(result['ci95'])})" if result["ci95"] else ""
+    return line + (f"\nThe first episode is in {result['gif']}" if "gif" in result else "")
+
+
+def _demo(result: dict[str, Any]) -> str:
+    rows = [
+        {"policy": row["policy"], "score": round(row["mean"], 1), "95% interval": _interval(row["ci95"]), "episodes": row["episodes"]}
+        for row in result["scores"]
+    ]
+    code = "\n".join(f"    {line}" for line in result["python"])
+    return f"{result['game']}\n\n{_table(rows)}\n\nRead the stored features from Python:\n\n{code}"
+
+
+_RENDERERS = {
+    "list": _list,
+    "show": _show,
+    "verify": _verify,
+    "evaluate": _evaluate,
+    "demo": _demo,
+    "delete": lambda result: f"Deleted {', '.join(result['deleted'])}.",
+    "neighbours": lambda result: _table(result["neighbours"]) if result["neighbours"] else "There is no other state.",
+}

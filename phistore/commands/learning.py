@@ -1,0 +1,142 @@
+"""`train` and `materialize`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from phistore.errors import PhistoreError, require_choice, require_range
+
+if TYPE_CHECKING:
+    from phistore.featurestore.store import StoreLike
+    from phistore.models.recipes import Recipe
+    from phistore.spec import Array
+
+MAX_FEATURES = 65_536
+MAX_SEED = 2**32 - 1
+
+
+def train(
+    dataset: str,
+    *,
+    name: str,
+    recipe: "str | Recipe" = "default",
+    steps: int | None = None,
+    exclude_last: int = 0,
+    seed: int = 0,
+    embedding: int | None = None,
+    features: int | None = None,
+    device: Literal["auto", "cpu", "gpu", "tpu"] = "auto",
+    precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto",
+    xla: bool | None = None,
+    checkpoint_seconds: float = 10,
+    store: "StoreLike" = None,
+) -> dict[str, Any]:
+    """Learn contrastive Fourier features from a dataset. Running it again resumes it.
+
+    Args:
+        dataset: The dataset's name.
+        name: The encoder's name.
+        recipe: default, or paper for Nachum and Yang's own.
+        steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 10,000.
+            0 gives an untrained encoder, as a control.
+        exclude_last: Keep the last N steps out, so that the encoder never sees the demonstrations.
+        seed: Seeds the weights, the batches and the Fourier projection.
+        embedding: The width of f. By default 256.
+        features: The number of Fourier features. By default 8192.
+        device: Where to train. auto takes all GPUs if there are any, and never looks for a TPU.
+        precision: By default, whichever is measured faster on this device.
+        xla: Whether to compile the step. By default, whichever is measured faster on this device.
+        checkpoint_seconds: The time between checkpoints.
+        store: The store.
+    """
+    from phistore.commands.catalogue import summary
+    from phistore.featurestore.job import job
+    from phistore.featurestore.names import check_name
+    from phistore.featurestore.store import Store
+    from phistore.models.recipes import RECIPES, Hardware, Training
+
+    check_name(name)
+    if isinstance(recipe, str):
+        require_choice("--recipe", recipe, tuple(RECIPES))
+        recipe = RECIPES[recipe]
+    require_choice("--device", device, ("auto", "cpu", "gpu", "tpu"))
+    require_choice("--precision", precision, ("auto", "float32", "mixed_bfloat16"))
+    require_range("--steps", steps, 0)
+    require_range("--seed", seed, 0, MAX_SEED)
+    require_range("--embedding", embedding, 1, 4096)
+    require_range("--features", features, 1, MAX_FEATURES)
+    require_range("--checkpoint-seconds", checkpoint_seconds, 0)
+    opened = Store(store)
+    data = opened.dataset(dataset)
+    require_range(f"--exclude-last, for the {len(data):,} steps of {dataset},", exclude_last, 0, len(data) - 2)
+    recipe = replace(recipe, embedding=embedding or recipe.embedding, features=features or recipe.features)
+    if steps is None:
+        steps = min(max(4 * (len(data) - exclude_last) // (recipe.runs * recipe.run_length), 1_000), 10_000)
+    config = Training(recipe, steps, exclude_last, seed)
+    with job(opened, "encoder", name, (data.artifact,), asdict(config)) as this:
+        if finished := this.finished():
+            return summary(finished)
+        from phistore.models.trainer import fit
+
+        return summary(fit(this, data, config, Hardware(device, precision, xla, checkpoint_seconds)))
+
+
+def materialize(
+    dataset: str,
+    *,
+    encoder: "str | Callable[[Array], Any] | None" = None,
+    layout: Literal["compact", "expanded"] | None = None,
+    vectors: "str | os.PathLike[str] | Array | None" = None,
+    name: str | None = None,
+    features: int = 8192,
+    seed: int = 0,
+    workers: int | None = None,
+    beam_args: Sequence[str] = (),
+    store: "StoreLike" = None,
+) -> dict[str, Any]:
+    """Store the features of every state, as the table DATASET:ENCODER.
+
+    Args:
+        dataset: The dataset's name.
+        encoder: A trained encoder's name. From Python, also any callable from a batch of states to vectors.
+        layout: compact keeps f and computes phi as it is read; expanded keeps phi too. By default a new table is
+            compact, and one that exists stays as it is.
+        vectors: In place of an encoder, an .npy file with one ready vector for each step.
+        name: The name to give the encoder of your own callable or vectors.
+        features: The number of Fourier features, for your own callable or vectors.
+        seed: The seed of their projection.
+        workers: Local worker threads. By default, one a core.
+        beam_args: Beam's own flags.
+        store: The store.
+    """
+    from phistore.commands.catalogue import summary
+    from phistore.featurestore.names import check_name
+    from phistore.featurestore.store import Store
+    from phistore.pipelines.beam import Beam
+    from phistore.pipelines.materialize import materialize_table, set_layout
+    from phistore.pipelines.outside import Outside, load_vectors
+    from phistore.pipelines.tasks import Executor, in_this_thread
+
+    require_choice("--layout", layout or "compact", ("compact", "expanded"))
+    require_range("--features", features, 1, MAX_FEATURES)
+    require_range("--seed", seed, 0, MAX_SEED)
+    if (encoder is None) == (vectors is None):
+        raise PhistoreError("Give either --encoder or --vectors.")
+    opened = Store(store)
+    data = opened.artifact(dataset, "dataset")
+    execute: Executor = in_this_thread
+    if isinstance(encoder, str):
+        if (name, features, seed) != (None, 8192, 0):
+            raise PhistoreError(f"--name, --features and --seed are for your own vectors; {encoder} has its own.")
+        execute = Beam(workers, beam_args)
+        table = materialize_table(opened, data, opened.artifact(encoder, "encoder"), execute)
+    else:
+        if name is None:
+            raise PhistoreError("Your own encoder or vectors need a --name.")
+        if beam_args:
+            raise PhistoreError("Your own encoder or vectors run in this process, and take no Beam flags.")
+        check_name(name)
+        outside = Outside.from_callable(encoder) if encoder else Outside.from_vectors(*load_vectors(vectors), data)
+        table = outside.materialize(opened, data, name, features, seed)
+    return summary(set_layout(opened, table, layout, execute) if layout else table)

@@ -1,0 +1,153 @@
+"""`bc` and `lcb`: policies from stored features alone."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from phistore.commands.learning import MAX_SEED
+from phistore.errors import PhistoreError, require_range
+
+if TYPE_CHECKING:
+    from phistore.featurestore.job import Job
+    from phistore.featurestore.store import StoreLike
+    from phistore.featurestore.table import Table
+    from phistore.models.policy import Policy
+
+_MAX_DEMO_VALUES = 1 << 30
+"""BC holds phi of its demonstrations in memory: at most 4 GiB."""
+
+
+def bc(
+    table: str,
+    *,
+    name: str,
+    demos: int | None = None,
+    last: int | None = None,
+    selection: str | None = None,
+    seed: int = 0,
+    store: "StoreLike" = None,
+) -> dict[str, Any]:
+    """Clone the logged behaviour: a log-linear policy on stored features.
+
+    Args:
+        table: The table, as DATASET:ENCODER.
+        name: The policy's name.
+        demos: Single steps to draw, of which a fifth choose the regulariser. By default 10,000, or all if there are
+            fewer, or the whole of a selection.
+        last: Draw from the last N steps. By default 1,000,000, unless a selection is given.
+        selection: Draw from a saved selection.
+        seed: Seeds the draw. The same seed gives the same states under any encoder.
+        store: The store.
+    """
+    import numpy as np
+
+    from phistore.featurestore.samples import permuted
+
+    last = 1_000_000 if last is None and selection is None else last
+
+    def prepare(rows: "Table") -> tuple[dict[str, Any], "_Fit"]:
+        count = demos if demos is not None else len(rows) if selection else min(10_000, len(rows))
+        require_range(f"--demos, out of {len(rows):,} steps,", count, 2, min(len(rows), _MAX_DEMO_VALUES // rows.features))
+
+        def fit(_: "Job") -> tuple["Policy", dict[str, Any]]:
+            from phistore.models.bc import clone
+            from phistore.models.policy import Policy
+
+            order = permuted(np.arange(count), len(rows), seed)
+            # From the embedding, so that both layouts give one policy.
+            phi = rows.projection.expand(rows.embedding[order])
+            result = clone(phi, rows.action[order], rows.spec.actions, seed)
+            return Policy(result.weights, result.bias), result.report
+
+        return {"method": "bc", "demos": count}, fit
+
+    return _make_policy(store, table, name, last, selection, seed, prepare)
+
+
+def lcb(
+    table: str,
+    *,
+    name: str,
+    last: int | None = None,
+    selection: str | None = None,
+    max_steps: int = 500_000,
+    features: int | None = None,
+    gamma: float = 0.99,
+    kappa: float = 2.0,
+    ridge: float = 1.0,
+    seed: int = 0,
+    store: "StoreLike" = None,
+) -> dict[str, Any]:
+    """Plan with Rep-LCB: pessimistic least-squares value iteration on stored features.
+
+    Args:
+        table: The table, as DATASET:ENCODER.
+        name: The policy's name.
+        last: Plan from the last N steps. By default, from all.
+        selection: Plan from a saved selection.
+        max_steps: Beyond this many steps, plan from a random sample of episodes of about this size.
+        features: How many columns of phi to use. By default 1,024.
+        gamma: The discount.
+        kappa: The penalty, in standard errors of the regression. 0 turns pessimism off.
+        ridge: The ridge, for features of about unit length.
+        seed: Seeds the sample of episodes.
+        store: The store.
+    """
+    require_range("--max-steps", max_steps, 1)
+    require_range("--gamma", gamma, 0, 0.9999)
+    require_range("--kappa", kappa, 0)
+    require_range("--ridge", ridge, 1e-6)
+
+    def prepare(rows: "Table") -> tuple[dict[str, Any], "_Fit"]:
+        from phistore.models.lcb import Planning, plan
+
+        # Each action has a d x d matrix, and planning holds three copies in float64.
+        require_range("--features", features, 1, min(rows.features, int((2**27 / rows.spec.actions) ** 0.5)))
+        config = Planning(features or min(1024, rows.features), float(gamma), float(kappa), float(ridge))
+        settings = {"method": "lcb", "max_steps": max_steps, **asdict(config)}
+        return settings, lambda job: plan(rows.sample_episodes(max_steps, seed), config, job.work)
+
+    return _make_policy(store, table, name, last, selection, seed, prepare)
+
+
+_Fit = Callable[["Job"], tuple["Policy", dict[str, Any]]]
+
+
+def _make_policy(
+    store: "StoreLike",
+    table: str,
+    name: str,
+    last: int | None,
+    selection: str | None,
+    seed: int,
+    prepare: Callable[["Table"], tuple[dict[str, Any], _Fit]],
+) -> dict[str, Any]:
+    from phistore.commands.catalogue import summary
+    from phistore.featurestore.files import digest
+    from phistore.featurestore.job import job
+    from phistore.featurestore.names import check_name
+    from phistore.featurestore.store import Store
+
+    check_name(name)
+    require_range("--last", last, 1)
+    require_range("--seed", seed, 0, MAX_SEED)
+    opened = Store(store)
+    rows = opened.features(table)
+    parents = [rows.artifact, opened.artifact(rows.artifact.ref.partition(":")[2], "encoder")]
+    if selection is not None:
+        parents.append(opened.artifact(selection, "selection"))
+        rows = rows.saved(parents[-1])
+    if last is not None:
+        rows = rows.last(last)
+    if len(rows) < 2:
+        raise PhistoreError(f"A policy needs at least 2 steps, and these rows of {table} are {len(rows)}.")
+    settings, fit = prepare(rows)
+    config = {**settings, "last": last, "seed": seed}
+    with job(opened, "policy", name, tuple(parents), config) as this:
+        if finished := this.finished():
+            return summary(finished)
+        this.begin()
+        policy, report = fit(this)
+        policy.save(this.out)
+        id = digest("policy", [parent.id for parent in parents], config, *policy.arrays().values())
+        return summary(this.publish(id, config, {"spec": rows.spec.to_json(), **report}))

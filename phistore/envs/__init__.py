@@ -1,0 +1,1 @@
+"""Environments, played under the protocol that their data was logged with."""

@@ -1,0 +1,72 @@
+"""ale-py's vector environment, under the protocol that DQN Replay was logged with."""
+
+import hashlib
+from pathlib import Path
+
+import ale_py
+import numpy as np
+
+from phistore.envs.games import FRAME_SHAPE, STACK
+from phistore.errors import PhistoreError
+from phistore.progress import note
+from phistore.spec import Array, Environment, Spec
+
+INSTALLED = "installed"
+
+
+def find_rom(environment: Environment, asked: str | None) -> tuple[Path, bool]:
+    """The ROM to play, and whether it is the one that the data was logged on."""
+    protocol, installed = environment.protocol, asked in (None, INSTALLED)
+    path = ale_py.roms.get_rom_path(protocol["rom"]) if installed else Path(str(asked))
+    with path.open("rb") as file:
+        md5 = hashlib.md5(file.read(1 << 20), usedforsecurity=False).hexdigest()
+    if md5 == protocol["rom_md5"]:
+        return path, True
+    if asked == INSTALLED:
+        note(f"This ROM of {environment.name} is not DQN Replay's. Scores on it do not compare with published ones.")
+        return path, False
+    raise PhistoreError(
+        f"{path} is not the ROM that DQN Replay's {environment.name} was logged on (MD5 {protocol['rom_md5']}, from "
+        f"atari-py 0.2.5 or older), so scores could be wrong. Pass that one with --rom PATH, or accept ale-py's with --rom {INSTALLED}."
+    )
+
+
+class AtariPool:
+    def __init__(self, spec: Spec, size: int, rom: Path) -> None:
+        assert spec.environment
+        protocol = spec.environment.protocol
+        if (spec.frame_shape, spec.stack, spec.dtype) != (FRAME_SHAPE, STACK, "uint8"):
+            raise PhistoreError(f"The data is {spec.describe()}, and the emulator gives uint8 states of (84, 84, 4).")
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        # This is what AtariVectorEnv wraps; that class cannot load a ROM from a path.
+        self._env = ale_py.ALEVectorInterface(
+            rom_path=rom,
+            num_envs=size,
+            frame_skip=protocol["frame_skip"],
+            stack_num=STACK,
+            max_episode_steps=protocol["max_steps"] * protocol["frame_skip"],  # counted in emulator frames
+            # ale-py's defaults for these four differ from the data's protocol.
+            repeat_action_probability=protocol["sticky"],
+            noop_max=0,
+            use_fire_reset=False,
+            reward_clipping=False,
+        )
+        action_set = [action.value for action in self._env.get_action_set()]
+        if action_set != protocol["action_set"]:
+            raise PhistoreError(f"{rom} has the actions {action_set}, and the data has {protocol['action_set']}.")
+        self._paddle = np.ones(size, np.float32)
+        self.stacks: Array = np.empty((size, STACK, *FRAME_SHAPE), np.uint8)
+
+    def reset(self, slots: Array, seeds: Array) -> None:
+        self.stacks = self._env.reset(slots, seeds)[0]
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        self._env.send(actions.astype(np.int32), self._paddle)
+        self.stacks, rewards, terminated, truncated, _ = self._env.recv()
+        return rewards, terminated | truncated
+
+    def picture(self) -> Array:
+        return np.array(self.stacks[0, -1])
+
+    def close(self) -> None:
+        del self._env

@@ -1,0 +1,65 @@
+"""Playing a fixed number of whole episodes in a pool of environments."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from phistore.progress import bar
+from phistore.spec import Array
+
+
+class Pool(Protocol):
+    stacks: Array
+    """[size, stack, *frame_shape], oldest frame first, zeros before an episode's start."""
+
+    def reset(self, slots: Array, seeds: Array) -> None: ...
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        """Unclipped rewards, and whether each episode is over."""
+
+    def picture(self) -> Array:
+        """What slot 0 looks like."""
+
+    def close(self) -> None: ...
+
+
+def play(
+    pool: Pool,
+    act: Callable[[Array], Array],
+    actions: int,
+    episodes: int,
+    seed: int,
+    epsilon: float,
+    watch: Callable[[Array], None] | None = None,
+) -> tuple[Array, Array]:
+    """The score and the length of each episode. `watch` is shown the first episode.
+
+    Episode i has its own seed, and is always played to its end. Taking the first to finish would favour short ones.
+    """
+    size = len(pool.stacks)
+    sequences = np.random.SeedSequence(seed).spawn(episodes)
+    seeds = np.array([sequence.generate_state(1)[0] >> 1 for sequence in sequences])
+    explorers = [np.random.default_rng(sequence.spawn(1)[0]) for sequence in sequences]
+    scores, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
+    playing, started = np.arange(size), size  # the episode in each slot, or -1
+    pool.reset(np.arange(size), seeds[:size])
+    with bar("evaluate", episodes, "episodes") as progress:
+        while len(live := np.flatnonzero(playing >= 0)):
+            if watch and playing[0] == 0:
+                watch(pool.picture())
+            chosen = np.array(act(pool.stacks))
+            for slot in live:
+                if explorers[playing[slot]].random() < epsilon:
+                    chosen[slot] = explorers[playing[slot]].integers(actions)
+            rewards, over = pool.step(chosen)
+            scores[playing[live]] += rewards[live]
+            lengths[playing[live]] += 1
+            ended = live[over[live]]
+            again = ended[: episodes - started]
+            playing[ended], playing[again] = -1, np.arange(started, started + len(again))
+            started += len(again)
+            if len(again):
+                pool.reset(again, seeds[playing[again]])
+            progress.update(len(ended))
+    return scores, lengths

@@ -1,0 +1,1 @@
+"""Beam jobs, and the plain per-shard functions that they wrap."""

@@ -1,0 +1,1 @@
+"""The input formats. Each meets the interface in `source.py`."""
