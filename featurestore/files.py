@@ -46,7 +46,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     """The file appears under its name only once all of it is on the disk."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("wb", buffering=1 << 20) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

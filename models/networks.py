@@ -1,5 +1,6 @@
 """The networks. They take runs of frames and build the stacks themselves, so each frame crosses to the device once."""
 
+import math
 import zlib
 from typing import Any
 
@@ -34,17 +35,16 @@ class Trunk(keras.layers.Layer):
         self._spec = spec
         self.mean = self.add_weight(spec.frame_shape, "zeros", trainable=False, name="mean")
         self.scale = self.add_weight(spec.frame_shape, "ones", trainable=False, name="scale")
-        self.convolutions = [
-            keras.layers.Conv2D(
-                *layer,
-                activation="relu",
-                data_format="channels_last",
-                kernel_initializer=initializer(seed, f"{name}_conv{i}"),
-                dtype=dtype,
-                name=f"{name}_conv{i}",
+        self.convolutions = []
+        for i, (filters, size, stride) in enumerate(recipe.convolutions if is_image(spec) else ()):
+            # Sliding along time gives the same numbers as stacking the frames first, and copies no frame four times.
+            kind, sizes = (
+                (keras.layers.Conv2D, (size, stride))
+                if i
+                else (keras.layers.Conv3D, ((spec.stack, size, size), (1, stride, stride)))
             )
-            for i, layer in enumerate(recipe.convolutions if is_image(spec) else ())
-        ]
+            options = {"kernel_initializer": initializer(seed, f"{name}_conv{i}"), "data_format": "channels_last"}
+            self.convolutions.append(kind(filters, *sizes, activation="relu", dtype=dtype, name=f"{name}_conv{i}", **options))
         widths = recipe.hidden if is_image(spec) else (256, 256)
         self.hidden = [dense(width, f"{name}_dense{i}", seed, dtype, "relu") for i, width in enumerate(widths)]
         self.built = True
@@ -54,14 +54,15 @@ class Trunk(keras.layers.Layer):
         steps = frames.shape[1] - spec.stack + 1
         x = (ops.cast(frames, "float32") - ops.cast(self.mean, "float32")) * ops.cast(self.scale, "float32")
         x = ops.cast(x, self.compute_dtype)
-        x = ops.stack([x[:, i : i + steps] for i in range(spec.stack)], axis=-1)
         if self.convolutions:
-            x = ops.reshape(x, (-1, *spec.frame_shape[:2], int(np.prod(spec.frame_shape[2:])) * spec.stack))
-            for layer in self.convolutions:
+            x = self.convolutions[0](x if len(spec.frame_shape) == 3 else ops.expand_dims(x, -1))
+            x = ops.reshape(x, (-1, *x.shape[2:]))
+            for layer in self.convolutions[1:]:
                 x = layer(x)
-            x = ops.reshape(x, (-1, int(np.prod(x.shape[1:]))))
         else:
-            x = ops.reshape(x, (-1, int(np.prod(spec.frame_shape)) * spec.stack))
+            x = ops.stack([x[:, i : i + steps] for i in range(spec.stack)], axis=-1)
+            x = ops.reshape(x, (-1, *x.shape[2:]))
+        x = ops.reshape(x, (-1, math.prod(x.shape[1:])))
         for layer in self.hidden:
             x = layer(x)
         return ops.reshape(x, (-1, steps, x.shape[-1]))

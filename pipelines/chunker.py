@@ -32,7 +32,7 @@ class Chunker:
         placed, before = piece.placed, self._before
         start = piece.start - placed.skip  # positions count from the episode's first row in the dataset
         stop = start + len(piece.frames)
-        action, reward = piece.action.astype(np.int32), piece.reward.astype(np.float32)
+        action, reward = np.ascontiguousarray(piece.action, np.int32), np.ascontiguousarray(piece.reward, np.float32)
         for first in range(max(0, start - 1) // CHUNK_STEPS * CHUNK_STEPS, min(stop + before, placed.steps), CHUNK_STEPS):
             last = min(first + CHUNK_STEPS, placed.steps)
             low, high = max(first - before, start), min(last + 1, stop)

@@ -1,8 +1,10 @@
 """The work of `convert` on one shard: parts to chunks, and drafts to the chunks at the seams."""
 
+import collections
 import contextlib
 import io
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from phistore.featurestore import records
 from phistore.featurestore.chunks import Chunk
 from phistore.featurestore.files import crc32c, measure, read_arrays, write_arrays, writing
 from phistore.pipelines.chunker import Chunker, Draft
-from phistore.pipelines.sources.source import Part
+from phistore.pipelines.sources.source import Part, Piece
 from phistore.pipelines.tasks import Advance
 from phistore.spec import Array, Json, Spec
 
@@ -38,8 +40,17 @@ class PartToChunks:
 
     def run(self, work: Path, advance: Advance) -> Json:
         chunker = Chunker(self.spec)
-        with contextlib.closing(self.part.read()) as pieces:
-            return _write(work, self.number, chunker, (chunk for piece in pieces for chunk in chunker.add(piece)), advance)
+        with contextlib.closing(self.part.read()) as pieces, ThreadPoolExecutor(1) as reader:
+            chunks = (chunk for piece in _ahead(pieces, reader) for chunk in chunker.add(piece))
+            return _write(work, self.number, chunker, chunks, advance)
+
+
+def _ahead(pieces: Iterator[Piece], reader: ThreadPoolExecutor) -> Iterator[Piece]:
+    """Inflating and compressing both release the GIL, so even a single file keeps two cores busy."""
+    queue = collections.deque(reader.submit(next, pieces, None) for _ in range(3))
+    while piece := queue.popleft().result():
+        queue.append(reader.submit(next, pieces, None))
+        yield piece
 
 
 def write_seams(work: Path, parts: int, spec: Spec) -> Json:

@@ -43,19 +43,19 @@ class Worker:
     running: Path
 
     def __call__(self, task: Task) -> int:
-        done, reported = 0, time.monotonic()
+        receipt, done, reported = _receipt_path(self.work, task), 0, time.monotonic()
 
         def advance(steps: int) -> None:
             nonlocal done, reported
             done += steps
             if time.monotonic() > reported + 0.2:
                 reported = time.monotonic()
-                self._report(task, done)
+                self._report(receipt, done)
 
         try:
-            self._report(task, 0)
-            write_json(_receipt_path(self.work, task), task.run(self.work, advance))
-            self._report(task, task.steps)
+            self._report(receipt, 0)
+            write_json(receipt, task.run(self.work, advance))
+            self._report(receipt, task.steps)
         except _StoppedError:
             return 0
         except BaseException:
@@ -63,9 +63,9 @@ class Worker:
             raise
         return task.steps
 
-    def _report(self, task: Task, done: int) -> None:
+    def _report(self, receipt: Path, done: int) -> None:
         try:
-            (self.running / _receipt_path(self.work, task).stem).write_text(str(done))
+            (self.running / receipt.stem).write_text(str(done))
         except FileNotFoundError:
             raise _StoppedError from None
 

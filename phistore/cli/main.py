@@ -13,7 +13,7 @@ from phistore.cli.render import render
 from phistore.errors import PhistoreError
 
 _EXTRAS = {
-    "pipelines": ("apache_beam", "isal"),
+    "pipelines": ("apache_beam", "zlib_ng"),
     "train": ("keras", "tensorflow", "tensorboard", "platformdirs"),
     "envs": ("ale_py", "gymnasium", "cv2", "scipy"),
     "minari": ("minari", "h5py"),

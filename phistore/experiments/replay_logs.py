@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from isal import igzip
+from zlib_ng import gzip_ng
 
 from phistore.envs.games import FRAME_SHAPE, Game
 from phistore.envs.recording import Recording, replay
@@ -34,7 +34,7 @@ def write_replay_logs(recording: Path, game: Game, folder: Path) -> None:
         checkpoint = Checkpoint(folder, next(numbers))
         extra = {"add_count": np.array(count), "invalid_range": np.arange(count - 1, count + 4) % CAPACITY}
         for name, array in {**ring, **extra}.items():
-            with igzip.IGzipFile(checkpoint.path(name), "wb", 1) as file:
+            with gzip_ng.GzipNGFile(checkpoint.path(name), "wb", 1) as file:
                 np.save(file, array)
 
     count = 0

@@ -69,6 +69,9 @@ class DopaminePart:
     def read(self) -> Generator[Piece, None, None]:
         path = self.checkpoint.path
         action, reward = (self.checkpoint.column(name, self.capacity) for name in ("action", "reward"))
+        used = np.concatenate([np.arange(segment.slot, segment.slot + segment.count) for segment in self.segments])
+        check_actions(path("action"), action[used], len(self.game.action_set), self.game.name)
+        check_finite(path("reward"), reward[used], "rewards")
         with self.checkpoint.frames(self.capacity) as stream:
             if stream.shape[1:] != self.frame_shape:
                 raise PhistoreError(f"{path('observation')} has frames of {stream.shape[1:]}, not {self.frame_shape}.")
@@ -76,8 +79,6 @@ class DopaminePart:
                 for slot, frames in stream.blocks(segment.slot, segment.slot + segment.count):
                     slots = slice(slot, slot + len(frames))
                     if segment.step >= 0:
-                        check_actions(path("action"), action[slots], len(self.game.action_set), self.game.name)
-                        check_finite(path("reward"), reward[slots], "rewards")
                         yield Piece(segment.placed, segment.step + slot - segment.slot, frames, action[slots], reward[slots])
                     elif frames.any():
                         stream.finish()  # a wrong gzip checksum is the better explanation

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from zlib_ng import gzip_ng, zlib_ng
 
 from phistore.errors import PhistoreError
 from phistore.spec import Array
@@ -24,7 +24,7 @@ def gzip_errors(path: str | Path) -> Iterator[None]:
         yield
     except EOFError:
         raise PhistoreError(f"{path} is cut short. Copy or download it again.") from None
-    except (igzip.BadGzipFile, isal_zlib.error) as error:
+    except (gzip_ng.BadGzipFile, zlib_ng.error) as error:
         raise PhistoreError(f"{path} is corrupt ({error}). Copy or download it again.") from None
 
 
@@ -46,22 +46,21 @@ class NpyStream:
         if max(self.shape, default=0) > MAX_ROWS:
             raise PhistoreError(f"{path} has shape {self.shape}; the limit is {MAX_ROWS:,} rows a checkpoint.")
         self._path, self._row = path, 0
-        self._buffer: Array | None = None
 
-    def fill(self, out: Array) -> Array:
-        if self._file.readinto(out.reshape(-1).view(np.uint8).data) != out.nbytes:
+    def read(self, shape: tuple[int, ...]) -> Array:
+        size = math.prod(shape) * self.dtype.itemsize
+        data = self._file.read(size)
+        if len(data) != size:
             raise EOFError
-        return out
+        return np.frombuffer(data, self.dtype).reshape(shape)
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
-        """Rows [start, stop), a few MB at a time, in a buffer that is used again. `start` may not go backwards."""
-        if self._buffer is None:
-            rows = max(1, (4 << 20) // (math.prod(self.shape[1:]) * self.dtype.itemsize))
-            self._buffer = np.empty((min(rows, self.shape[0]), *self.shape[1:]), self.dtype)
+        """Rows [start, stop), a few MB at a time, each block with its first row. `start` may not go backwards."""
+        rows = max(1, (4 << 20) // (math.prod(self.shape[1:]) * self.dtype.itemsize))
         while self._row < stop:
             first = self._row
-            self._row = min(first + len(self._buffer), start if first < start else stop)
-            block = self.fill(self._buffer[: self._row - first])
+            self._row = min(first + rows, start if first < start else stop)
+            block = self.read((self._row - first, *self.shape[1:]))
             if first >= start:
                 yield first, block
 
@@ -76,7 +75,7 @@ class NpyStream:
 
 @contextlib.contextmanager
 def open_npy(path: Path) -> Iterator[NpyStream]:
-    with gzip_errors(path), igzip.IGzipFile(path, "rb") as file:
+    with gzip_errors(path), gzip_ng.GzipNGFile(path, "rb") as file:
         yield NpyStream(path, file)
 
 
@@ -84,6 +83,6 @@ def load_npy(path: Path, ndim: int) -> Array:
     with open_npy(path) as stream:
         if len(stream.shape) != ndim:
             raise PhistoreError(f"{path} has shape {stream.shape}, and an array of {ndim} dimensions was expected.")
-        array = stream.fill(np.empty(stream.shape, stream.dtype))
+        array = stream.read(stream.shape)
         stream.finish()
     return array

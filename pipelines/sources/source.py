@@ -63,7 +63,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive steps of an episode. The arrays are valid only until the next piece is asked for."""
+    """Consecutive steps of an episode."""
 
     placed: Placed
     start: int

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip
+from zlib_ng import gzip_ng
 
 from phistore.envs.games import FRAME_SHAPE
 from phistore.errors import PhistoreError
@@ -39,7 +39,7 @@ def open_records(path: Path) -> Iterator[Iterator[bytes]]:
     """The payloads of a TFRecord file: RL Unplugged's are gzipped, and those of TFDS are not."""
     with path.open("rb") as raw, gzip_errors(path):
         try:
-            yield records.payloads(igzip.IGzipFile(fileobj=raw, mode="rb") if raw.peek(3)[:3] == _GZIP else raw)
+            yield records.payloads(gzip_ng.GzipNGFile(fileobj=raw, mode="rb") if raw.peek(3)[:3] == _GZIP else raw)
         except records.RecordError as error:
             raise PhistoreError(f"{path} is not a whole RL Unplugged episode file: {error}.") from None
 
