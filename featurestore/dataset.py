@@ -43,7 +43,9 @@ class Dataset(Rows):
         """The frames of rows [start, stop) of the whole dataset, as runs [T + stack - 1, *frame_shape] of T states."""
         first, last = self.chunk_rows.searchsorted([start, stop - 1], "right") - 1
         for chunk in map(self.chunk, range(first, last + 1)):
-            yield chunk.frames[max(0, start - chunk.row) : min(len(chunk.action), stop - chunk.row) + self.spec.stack - 1]
+            yield chunk.frames[
+                max(0, start - chunk.row) : min(len(chunk.action), stop - chunk.row) + self.spec.stack - 1
+            ]
 
     @cached_property
     def chunk_rows(self) -> Array:
@@ -79,7 +81,9 @@ class Dataset(Rows):
     def _states(self, rows: Array) -> Array:
         out = np.empty((len(rows), *self.spec.state_shape), self._dtype)
         for chunk, members in self._by_chunk(rows):
-            out[members] = self.spec.states(chunk.frames[(rows[members] - chunk.row)[:, None] + np.arange(self.spec.stack)])
+            out[members] = self.spec.states(
+                chunk.frames[(rows[members] - chunk.row)[:, None] + np.arange(self.spec.stack)]
+            )
         return out
 
     def _by_chunk(self, rows: Array) -> Iterator[tuple[Chunk, Array]]:

@@ -29,7 +29,9 @@ def export_rows(rows: Rows, path: Path, name: str | None, features: int | None) 
         raise PhistoreError(f"{path} would take {size / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free.")
     with writing(path) as file, bar("export", len(rows), "rows") as progress:
         if path.suffix == ".npy":
-            np.lib.format.write_array_header_1_0(file, {"descr": column.dtype.str, "fortran_order": False, "shape": column.shape})
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": column.dtype.str, "fortran_order": False, "shape": column.shape}
+            )
             for block in column.scan():
                 file.write(block.data)
                 progress.update(len(block))
@@ -46,4 +48,6 @@ def export_rows(rows: Rows, path: Path, name: str | None, features: int | None) 
 def _batch(columns: dict[str, Column], rows: slice) -> pa.RecordBatch:
     """float16 is widened, since many Parquet readers do not know it."""
     values = {name: column[rows] for name, column in columns.items()}
-    return pa.record_batch({k: arrow_column(v.astype(np.float32) if v.dtype == np.float16 else v) for k, v in values.items()})
+    return pa.record_batch(
+        {k: arrow_column(v.astype(np.float32) if v.dtype == np.float16 else v) for k, v in values.items()}
+    )

@@ -30,7 +30,9 @@ def check_target(path: str | os.PathLike[str], *suffixes: str) -> Path:
 
 def _image(frame: Array) -> Image.Image:
     if frame.dtype != np.uint8 or frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,)):
-        raise PhistoreError(f"Observations of {frame.dtype} {frame.shape} are not pictures; those are grey or RGB bytes.")
+        raise PhistoreError(
+            f"Observations of {frame.dtype} {frame.shape} are not pictures; those are grey or RGB bytes."
+        )
     image = Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame)
     zoom = max(1, 170 // max(image.size))
     return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)

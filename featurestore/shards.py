@@ -25,8 +25,8 @@ def _word(row_bytes: int) -> np.dtype[np.unsignedinteger]:
 def _row_checks(vectors: Array, rows: Array) -> Array:
     """The row number is part of the sum, so that zeroed or misplaced rows fail too."""
     words = vectors.view(_word(vectors.shape[1] * vectors.itemsize))
-    sums: Array = np.add.reduce(words, axis=1, dtype=np.uint64)
-    return sums + rows.view(np.uint64) + np.uint64(1)
+    checks: Array = np.add.reduce(words, axis=1, dtype=np.uint64) + rows.view(np.uint64) + np.uint64(1)
+    return checks
 
 
 def arrow_column(values: Array) -> pa.Array:
@@ -63,7 +63,9 @@ def write_shard(path: Path, first_row: int, columns: dict[str, Array]) -> tuple[
 def shard_set(shards: list[Json]) -> Json:
     """The layout of shards that follow one another and have the same columns."""
     return {
-        "columns": [{"name": name, "dtype": dtype, "shape": shape} for name, (dtype, *shape) in shards[0]["types"].items()],
+        "columns": [
+            {"name": name, "dtype": dtype, "shape": shape} for name, (dtype, *shape) in shards[0]["types"].items()
+        ],
         "shards": [{key: value for key, value in shard.items() if key != "types"} for shard in shards],
     }
 

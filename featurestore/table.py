@@ -72,7 +72,9 @@ class Table(Rows):
         for start in range(0, len(rows), step):
             block = slice(start, start + step)
             if self._expanded:
-                np.multiply(self._expanded.gather(rows[block])[:, :features], np.float32(1 / INT8_SCALE), out=out[block])
+                np.multiply(
+                    self._expanded.gather(rows[block])[:, :features], np.float32(1 / INT8_SCALE), out=out[block]
+                )
             else:
                 out[block] = self.projection.expand(self._stored["embedding"].gather(rows[block]), features)
         return out

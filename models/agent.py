@@ -23,14 +23,18 @@ class Featurizer:
     def __init__(self, encoder: Artifact, function: Callable[[Array], Any] | None = None) -> None:
         self._projection, spec = Projection.load(encoder), encoder.spec
         self._outputs: Callable[[Array], Array] = (
-            Network.of(encoder).stacks if function is None else lambda stacks: call_encoder(function, spec.states(stacks))
+            Network.of(encoder).stacks
+            if function is None
+            else lambda stacks: call_encoder(function, spec.states(stacks))
         )
 
     def embedding(self, stacks: Array) -> Array:
         """stacks: [B, stack, *frame_shape], as environments give them."""
         outputs = self._outputs(stacks)
         if outputs.shape[1] != len(self._projection.mean):
-            raise PhistoreError(f"The encoder gives {outputs.shape[1]} numbers, and the table has {len(self._projection.mean)}.")
+            raise PhistoreError(
+                f"The encoder gives {outputs.shape[1]} numbers, and the table has {len(self._projection.mean)}."
+            )
         return self._projection.standardise(outputs)
 
     def phi(self, stacks: Array, features: int | None = None) -> Array:
@@ -53,7 +57,9 @@ class Agent:
             )
         self.policy, self.featurizer = Policy.load(policy), Featurizer(encoder, function)
         if function and self.featurizer.difference(Table(policy.parent("table"))) > EMBEDDING_TOLERANCE:
-            raise PhistoreError(f"This encoder does not give the vectors that {policy.ref} was fitted on. Have its weights changed?")
+            raise PhistoreError(
+                f"This encoder does not give the vectors that {policy.ref} was fitted on. Have its weights changed?"
+            )
 
     def act(self, stacks: Array) -> Array:
         """stacks: [B, stack, *frame_shape], oldest frame first -> the best action for each."""

@@ -41,7 +41,7 @@ class _Problem:
         self._basis, self._variance = basis @ rotation.astype(np.float32), variance.clip(0)
 
     def solve(self, action: Array, ridge: float, start: Array, tolerance: float) -> tuple[Array, float]:
-        """Fit on the first len(action) rows. Parameters are [d + 1, A], the bias last. Also returns the gradient's norm."""
+        """Fit the first len(action) rows, from `start` [d + 1, A], bias last. Returns the gradient's norm too."""
         phi, rows, curvature = self._phi[: len(action)], np.arange(len(action)), 0.5 / self._actions
         rest = (curvature * self._variance[0] + ridge) ** -0.5
         extra = ((curvature * self._variance + ridge) ** -0.5 - rest)[:, None].astype(np.float32)
@@ -71,7 +71,9 @@ class _Problem:
                 raise StopIteration
 
         options = {"maxiter": 2000, "ftol": 0, "gtol": 0}
-        result = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", callback=stop, options=options)
+        result = optimize.minimize(
+            loss, np.zeros(start.size), jac=True, method="L-BFGS-B", callback=stop, options=options
+        )
         return start + rescale(result.x.reshape(start.shape)), float(np.linalg.norm(result.jac))
 
 

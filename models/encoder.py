@@ -41,7 +41,9 @@ class Network:
         with _lock:
             if encoder.id not in _loaded:
                 _loaded.clear()
-                _loaded[encoder.id] = cls(encoder.spec, Recipe.from_json(encoder.config["recipe"]), encoder.arrays(WEIGHTS))
+                _loaded[encoder.id] = cls(
+                    encoder.spec, Recipe.from_json(encoder.config["recipe"]), encoder.arrays(WEIGHTS)
+                )
             return _loaded[encoder.id]
 
     def stacks(self, frames: Array) -> Array:

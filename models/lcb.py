@@ -4,8 +4,8 @@ With x = sqrt(2/d) phi, once:   Sigma_a = ridge I + sum_{a_i = a} x_i x_i^T,   u
 and at each sweep:              y_i = r_i + gamma V(s'_i),   w_a = Sigma_a^-1 sum_{a_i = a} x_i (y_i - mean y)
                                 Q(s, a) = mean y + w_a . x - c (u(s, a) - mean u),   V = clip(max_a Q)
 
-c is kappa times the residuals' deviation. Uncentred, the ridge would pull rare actions towards 0, which is optimism where
-values are negative; and the penalty would swamp sparse rewards. Centred, V is an estimate and not a lower bound.
+c is kappa times the residuals' deviation. Uncentred, the ridge would pull rare actions towards 0, which is optimism
+where values are negative; and the penalty would swamp sparse rewards. Centred, V is an estimate and not a lower bound.
 """
 
 import math
@@ -77,7 +77,9 @@ def plan(table: Table, config: Planning, scratch: Path) -> tuple[Policy, Json]:
         embedding = table.gatherer("embedding")
         with bar("lcb: features", len(data.rows), "states") as progress:
             for block in _blocks(0, len(data.rows)):
-                file.write((table.projection.expand(embedding(data.rows[block]), d) * np.float32(math.sqrt(2 / d))).data)
+                file.write(
+                    (table.projection.expand(embedding(data.rows[block]), d) * np.float32(math.sqrt(2 / d))).data
+                )
                 progress.update(block.stop - block.start)
         file.flush()
         x = np.asarray(np.memmap(file, np.float32, "r", shape=(len(data.rows), d)))

@@ -44,7 +44,9 @@ class Trunk(keras.layers.Layer):
                 else (keras.layers.Conv3D, ((spec.stack, size, size), (1, stride, stride)))
             )
             options = {"kernel_initializer": initializer(seed, f"{name}_conv{i}"), "data_format": "channels_last"}
-            self.convolutions.append(kind(filters, *sizes, activation="relu", dtype=dtype, name=f"{name}_conv{i}", **options))
+            self.convolutions.append(
+                kind(filters, *sizes, activation="relu", dtype=dtype, name=f"{name}_conv{i}", **options)
+            )
         widths = recipe.hidden if is_image(spec) else (256, 256)
         self.hidden = [dense(width, f"{name}_dense{i}", seed, dtype, "relu") for i, width in enumerate(widths)]
         self.built = True

@@ -24,7 +24,9 @@ class Objective(keras.Model):
         self.f = Embedder(spec, recipe, seed, dtype)
         self.g_trunk = None if recipe.shared_trunk else Trunk(spec, recipe, seed, dtype, "g_trunk")
         self.g_head = dense(spec.actions * k, "g_head", seed, dtype)
-        self.behaviour_head = dense(spec.actions, "behaviour_head", seed, "float32") if recipe.behaviour_weight else None
+        self.behaviour_head = (
+            dense(spec.actions, "behaviour_head", seed, "float32") if recipe.behaviour_weight else None
+        )
         self.reward_head = self.add_weight((spec.actions, features), "zeros", name="reward_head")
         self.f_mean = self.add_weight((k,), "zeros", trainable=False, aggregation="mean", name="f_mean")
         self.f_square = self.add_weight((k,), "ones", trainable=False, aggregation="mean", name="f_square")

@@ -44,12 +44,15 @@ class RunSampler:
             has_next = (stop < len(chunk.action) or chunk.has_next_frame) and not excluded
             frames = steps + spec.stack - (not has_next)
             batch["frames"][run, :frames] = chunk.frames[start : start + frames]
-            batch["action"][run, :steps], batch["reward"][run, :steps] = chunk.action[start:stop], chunk.reward[start:stop]
+            batch["action"][run, :steps], batch["reward"][run, :steps] = (
+                chunk.action[start:stop],
+                chunk.reward[start:stop],
+            )
             batch["real"][run, steps:] = batch["has_next"][run, steps - (not has_next) :] = 0
         return batch
 
     def chunks(self, count: int) -> Iterator[tuple[Chunk, int]]:
         """A seeded sample of chunks, each with the number of its steps that may be used."""
-        usable = np.count_nonzero(self._chunk_steps)
+        usable = int(np.count_nonzero(self._chunk_steps))
         for number in np.sort(np.random.default_rng([self._seed, count, 1]).choice(usable, min(count, usable), False)):
             yield self._dataset.chunk(number), int(self._chunk_steps[number])

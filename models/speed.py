@@ -32,7 +32,9 @@ def choose_speed(spec: Spec, recipe: Recipe, kind: str, device: str, precision: 
     always_compiled = kind == "tpu" or keras.backend.backend() == "jax"
     worth_trying = is_image(spec)
     has_bfloat16 = kind != "cpu" or _cpu_has_bfloat16()
-    precisions = [precision] if precision != "auto" else ["float32", "mixed_bfloat16"][: 1 + (worth_trying and has_bfloat16)]
+    precisions = (
+        [precision] if precision != "auto" else ["float32", "mixed_bfloat16"][: 1 + (worth_trying and has_bfloat16)]
+    )
     compilers = [True] if always_compiled else [xla] if xla is not None else [False, True][: 1 + worth_trying]
     candidates = [Speed(one, compiled) for one in precisions for compiled in compilers]
     if len(candidates) == 1:

@@ -91,7 +91,9 @@ def _input_scaling(spec: Spec, sampler: RunSampler, centre: bool) -> tuple[Array
     return mean, 0.5 / np.sqrt(np.where(variance > 1e-12, variance, 0.25))
 
 
-def _run(model: Any, sampler: RunSampler, checkpoints: Checkpoints, config: Training, seconds: float, label: str) -> None:
+def _run(
+    model: Any, sampler: RunSampler, checkpoints: Checkpoints, config: Training, seconds: float, label: str
+) -> None:
     failures: list[BaseException] = []
 
     def batches() -> Iterator[tuple[dict[str, Array]]]:
@@ -137,7 +139,9 @@ class _Watcher(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         losses = {f"loss/{'total' if name == 'loss' else name}": float(value) for name, value in logs.items()}
         if not all(map(math.isfinite, losses.values())):
-            raise PhistoreError(f"Training diverged by step {self._step}. Check the scale of the rewards and observations.")
+            raise PhistoreError(
+                f"Training diverged by step {self._step}. Check the scale of the rewards and observations."
+            )
         recipe, now = self._config.recipe, time.monotonic()
         transitions = (self._step - self._checkpoints.step) * recipe.runs * recipe.run_length
         self._checkpoints.record(self._step, {**losses, "transitions_per_second": transitions / (now - self._began)})

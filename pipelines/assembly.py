@@ -25,7 +25,9 @@ class Assembly:
         """Write everything but the chunks. Returns a hash of the decoded content."""
         indexes = [read_arrays(self.work / notes_name(number), "index")["index"] for number in range(shards)]
         used = [number for number in range(shards) if len(indexes[number])]
-        index = np.concatenate([np.c_[indexes[number], np.full(len(indexes[number]), i)] for i, number in enumerate(used)])
+        index = np.concatenate(
+            [np.c_[indexes[number], np.full(len(indexes[number]), i)] for i, number in enumerate(used)]
+        )
         row, length, offset, crc, file = index[np.argsort(index[:, 0])].T
         episodes = _episodes(placed)
         total = int(episodes["length"].sum())
@@ -58,7 +60,9 @@ class Assembly:
                 inside = (position >= 0) & (position < stop - start)
                 action[position[inside]], reward[position[inside]] = notes["action"][inside], notes["reward"][inside]
         ends = episodes["row"] + episodes["length"]
-        episode = np.repeat(np.arange(len(ends), dtype=np.int32), ends.clip(start, stop) - episodes["row"].clip(start, stop))
+        episode = np.repeat(
+            np.arange(len(ends), dtype=np.int32), ends.clip(start, stop) - episodes["row"].clip(start, stop)
+        )
         is_last = np.zeros(stop - start, bool)
         is_last[ends[(start < ends) & (ends <= stop)] - 1 - start] = True
         return {

@@ -76,7 +76,9 @@ def _refuse_unknown(options: Any, args: Sequence[str]) -> None:
                 create_runner(runner)  # imports the runner, which may add flags of its own
             known = options(list(args)).get_all_options()
     except SystemExit:
-        raise PhistoreError(f"Beam refuses its flags: {complaint.getvalue().rpartition('error: ')[2].strip()}.") from None
+        raise PhistoreError(
+            f"Beam refuses its flags: {complaint.getvalue().rpartition('error: ')[2].strip()}."
+        ) from None
     except (ValueError, ImportError) as error:
         raise PhistoreError(f"Beam cannot make that runner: {error}") from None
     everything = options(list(args)).get_all_options(retain_unknown_options=True)

@@ -52,7 +52,9 @@ class Choice:
         if self.fraction in (None, 1) or not episodes:
             return range(len(episodes))
         lengths = np.array([episode.length for episode in episodes])
-        whole = np.flatnonzero([episode.whole and not (index == 0 and excess) for index, episode in enumerate(episodes)])
+        whole = np.flatnonzero(
+            [episode.whole and not (index == 0 and excess) for index, episode in enumerate(episodes)]
+        )
         if not len(whole):
             raise PhistoreError("--fraction takes whole episodes, and the chosen steps hold none.")
         order = whole[permuted(np.arange(len(whole)), len(whole), self.seed or 0)]

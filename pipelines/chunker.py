@@ -33,7 +33,9 @@ class Chunker:
         start = piece.start - placed.skip  # positions count from the episode's first row in the dataset
         stop = start + len(piece.frames)
         action, reward = np.ascontiguousarray(piece.action, np.int32), np.ascontiguousarray(piece.reward, np.float32)
-        for first in range(max(0, start - 1) // CHUNK_STEPS * CHUNK_STEPS, min(stop + before, placed.steps), CHUNK_STEPS):
+        for first in range(
+            max(0, start - 1) // CHUNK_STEPS * CHUNK_STEPS, min(stop + before, placed.steps), CHUNK_STEPS
+        ):
             last = min(first + CHUNK_STEPS, placed.steps)
             low, high = max(first - before, start), min(last + 1, stop)
             if low >= high:
@@ -59,7 +61,9 @@ class Chunker:
             yield from self._keep(other)
             return
         steps = mine.missing[self._before : -1]
-        frames = np.where(mine.missing.reshape(-1, *[1] * len(self._spec.frame_shape)), other.chunk.frames, mine.chunk.frames)
+        frames = np.where(
+            mine.missing.reshape(-1, *[1] * len(self._spec.frame_shape)), other.chunk.frames, mine.chunk.frames
+        )
         action = np.where(steps, other.chunk.action, mine.chunk.action)
         reward = np.where(steps, other.chunk.reward, mine.chunk.reward)
         chunk = Chunk(**{**vars(mine.chunk), "frames": frames, "action": action, "reward": reward})

@@ -56,7 +56,9 @@ def _ahead(pieces: Iterator[Piece], reader: ThreadPoolExecutor) -> Iterator[Piec
 def write_seams(work: Path, parts: int, spec: Spec) -> Json:
     """Merge the drafts of all parts into one more shard. There are at most a few for each part."""
     chunker = Chunker(spec)
-    chunks = (chunk for number in range(parts) for draft in _drafts(work, number, spec) for chunk in chunker.merge(draft))
+    chunks = (
+        chunk for number in range(parts) for draft in _drafts(work, number, spec) for chunk in chunker.merge(draft)
+    )
     receipt = _write(work, parts, chunker, chunks, lambda steps: None)
     assert not chunker.drafts, f"the parts left the chunks at rows {list(chunker.drafts)} unfinished"
     return receipt

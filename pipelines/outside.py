@@ -55,7 +55,8 @@ class Outside:
         steps = dataset.details["steps"]
         if vectors.ndim != 2 or len(vectors) != steps or vectors.dtype.kind not in "buif":
             raise PhistoreError(
-                f"{where} has {vectors.dtype} {vectors.shape}. {dataset.ref} needs numbers of shape ({steps}, k), a row a step."
+                f"{where} has {vectors.dtype} {vectors.shape}. "
+                f"{dataset.ref} needs numbers of shape ({steps}, k), a row a step."
             )
         return cls(lambda _, rows: call_encoder(vectors.__getitem__, rows), "vectors")
 

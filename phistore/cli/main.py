@@ -38,7 +38,9 @@ def main() -> None:
         remedy = " Make room, and run the same command again to resume." if full else ""
         _fail(f"{place}{os.strerror(error.errno) if error.errno else error}.{remedy}")
     except ModuleNotFoundError as error:
-        extra = next((extra for extra, modules in _EXTRAS.items() if (error.name or "").partition(".")[0] in modules), None)
+        extra = next(
+            (extra for extra, modules in _EXTRAS.items() if (error.name or "").partition(".")[0] in modules), None
+        )
         if extra is None:
             raise
         _fail(f"This needs {error.name}. Install phistore again with the extra [{extra}], or with [all].")

@@ -49,7 +49,9 @@ class _Version(argparse.Action):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="phistore", description=phistore.__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         _add_command(commands, name, getattr(phistore, name))
@@ -67,7 +69,9 @@ def _add_command(commands: Any, name: str, function: Callable[..., Any]) -> None
             parser.epilog = "Beam's own flags go last, after --."
         elif (name, parameter.name) not in _NOT_FLAGS:
             text = re.sub(r" ?From Python, [^.]*\.", "", " ".join(helps.get(parameter.name, "").split()))
-            _add_parameter(parser, parameter, text.replace("%", "%%"), many=(name, parameter.name) == ("convert", "source"))
+            _add_parameter(
+                parser, parameter, text.replace("%", "%%"), many=(name, parameter.name) == ("convert", "source")
+            )
     parser.add_argument("--json", action="store_true", help="Print one JSON value.")
 
 

@@ -1,5 +1,6 @@
 """Results as text for a terminal."""
 
+from collections.abc import Callable
 from typing import Any
 
 
@@ -41,7 +42,10 @@ def _table(rows: list[dict[str, Any]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     numeric = [any(isinstance(row.get(key), int | float) for row in rows) for key in keys]
     aligned = (
-        (cell.rjust(width) if right else cell.ljust(width) for cell, width, right in zip(line, widths, numeric, strict=True))
+        (
+            cell.rjust(width) if right else cell.ljust(width)
+            for cell, width, right in zip(line, widths, numeric, strict=True)
+        )
         for line in cells
     )
     return "\n".join("  ".join(line).rstrip() for line in aligned)
@@ -53,7 +57,17 @@ def _fields(values: dict[str, Any]) -> str:
 
 
 def _made(result: dict[str, Any]) -> str:
-    keys = ("environment", "steps", "episodes", "layout", "losses", "ridge", "held_out_accuracy", "transitions", "mean_value")
+    keys = (
+        "environment",
+        "steps",
+        "episodes",
+        "layout",
+        "losses",
+        "ridge",
+        "held_out_accuracy",
+        "transitions",
+        "mean_value",
+    )
     facts = [f"{key.replace('_', ' ')} {_text(result[key], key)}" for key in keys if result.get(key)]
     return f"{result['kind']} {result['ref']} ({result['id'][:12]}, {_size(result['bytes'])}): {'; '.join(facts)}"
 
@@ -83,7 +97,9 @@ def _show(result: dict[str, Any]) -> str:
 def _verify(result: dict[str, Any]) -> str:
     lines = [f"Sound: {', '.join(result['artifacts'])} ({result['files']:,} files, {_size(result['bytes'])})."]
     for ref, outcome in result["reencoded"].items():
-        lines.append(f"Encoding {ref} again: {outcome if isinstance(outcome, str) else f'largest difference {outcome:.2g}'}.")
+        lines.append(
+            f"Encoding {ref} again: {outcome if isinstance(outcome, str) else f'largest difference {outcome:.2g}'}."
+        )
     return "\n".join(lines)
 
 
@@ -99,14 +115,19 @@ def _evaluate(result: dict[str, Any]) -> str:
 
 def _demo(result: dict[str, Any]) -> str:
     rows = [
-        {"policy": row["policy"], "score": round(row["mean"], 1), "95% interval": _interval(row["ci95"]), "episodes": row["episodes"]}
+        {
+            "policy": row["policy"],
+            "score": round(row["mean"], 1),
+            "95% interval": _interval(row["ci95"]),
+            "episodes": row["episodes"],
+        }
         for row in result["scores"]
     ]
     code = "\n".join(f"    {line}" for line in result["python"])
     return f"{result['game']}\n\n{_table(rows)}\n\nRead the stored features from Python:\n\n{code}"
 
 
-_RENDERERS = {
+_RENDERERS: dict[str, Callable[[Any], str]] = {
     "list": _list,
     "show": _show,
     "verify": _verify,

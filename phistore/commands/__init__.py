@@ -1,1 +1,1 @@
-"""The public functions. Their signatures and docstrings are also the command line, so heavy imports wait for the call."""
+"""The public functions. They are also the command line's definition, so heavy imports wait for the call."""

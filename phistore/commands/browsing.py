@@ -156,7 +156,9 @@ def gif(
     steps = (rows.dataset if isinstance(rows, Table) else rows).episodes(episode)
     if not len(steps):
         raise PhistoreError(f"This view has no step of episode {episode}.")
-    write_gif(target, (frame for start in range(0, len(steps), 256) for frame in steps.frames(slice(start, start + 256))))
+    write_gif(
+        target, (frame for start in range(0, len(steps), 256) for frame in steps.frames(slice(start, start + 256)))
+    )
     return {"path": str(target), "episode": episode % count, "steps": len(steps)}
 
 

@@ -74,7 +74,7 @@ def show(name: str, *, store: "StoreLike" = None) -> dict[str, Any]:
         **summary(artifact),
         "created": version.created,
         "versions": [other.ref for other in label.versions],
-        "parents": list(version.parents.values()),
+        "parents": [*version.parents.values()],
         "children": opened.children(artifact.ref),
         "spec": artifact.details["spec"],
     }

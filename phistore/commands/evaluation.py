@@ -38,7 +38,8 @@ def evaluate(
         seed: Seeds the environment and the random actions.
         epsilon: The share of random actions; otherwise the policy takes its best. 1 is random play.
         gif: Write the first episode to this file, up to 3,000 steps of it.
-        rom: For a game whose ROM has changed since DQN Replay: the path of the old one, or "installed" to accept ale-py's.
+        rom: For a game whose ROM has changed since DQN Replay: the path of the old one, or "installed" to accept
+            ale-py's.
         encoder: Your own callable, if the policy's table was made with one.
         make_env: Builds the Gymnasium environment, where the data does not name one that is registered.
         store: The store.
@@ -81,7 +82,7 @@ def score_summary(scores: "Array") -> dict[str, Any]:
     from scipy import special
 
     mean = float(scores.mean())
-    error = float(scores.std(ddof=1) / len(scores)**0.5) if len(scores) > 1 else None
+    error = float(scores.std(ddof=1) / len(scores) ** 0.5) if len(scores) > 1 else None
     margin = None if error is None else float(special.stdtrit(len(scores) - 1, 0.975)) * error
     return {
         "mean": mean,
@@ -100,7 +101,9 @@ def _pool(
     if make_env:
         return gym.GymPool(spec, size, make_env), {"environment": "make_env"}
     if environment is None:
-        raise PhistoreError("This policy's data names no environment. Convert it with env=, or pass make_env from Python.")
+        raise PhistoreError(
+            "This policy's data names no environment. Convert it with env=, or pass make_env from Python."
+        )
     protocol = {"environment": environment.name, **environment.protocol}
     if environment.kind == "gymnasium":
         return gym.GymPool(spec, size, partial(gym.make, environment, render)), protocol

@@ -47,7 +47,9 @@ def bc(
 
     def prepare(rows: "Table") -> tuple[dict[str, Any], "_Fit"]:
         count = demos if demos is not None else len(rows) if selection else min(10_000, len(rows))
-        require_range(f"--demos, out of {len(rows):,} steps,", count, 2, min(len(rows), _MAX_DEMO_VALUES // rows.features))
+        require_range(
+            f"--demos, out of {len(rows):,} steps,", count, 2, min(len(rows), _MAX_DEMO_VALUES // rows.features)
+        )
 
         def fit(_: "Job") -> tuple["Policy", dict[str, Any]]:
             from phistore.models.bc import clone

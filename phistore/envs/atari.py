@@ -27,7 +27,8 @@ def find_rom(environment: Environment, asked: str | None) -> tuple[Path, bool]:
         return path, False
     raise PhistoreError(
         f"{path} is not the ROM that DQN Replay's {environment.name} was logged on (MD5 {protocol['rom_md5']}, from "
-        f"atari-py 0.2.5 or older), so scores could be wrong. Pass that one with --rom PATH, or accept ale-py's with --rom {INSTALLED}."
+        f"atari-py 0.2.5 or older), so scores could be wrong. "
+        f"Pass that one with --rom PATH, or accept ale-py's with --rom {INSTALLED}."
     )
 
 

@@ -49,7 +49,11 @@ def _games() -> dict[str, Game]:
     rows = csv.DictReader(files("phistore.envs").joinpath("games.csv").read_text().splitlines())
     games = {
         _key(row["game"]): Game(
-            row["game"], row["rom"], tuple(map(int, row["action_set"].split())), row["ale_py_md5"], row["dqn_replay_md5"]
+            row["game"],
+            row["rom"],
+            tuple(map(int, row["action_set"].split())),
+            row["ale_py_md5"],
+            row["dqn_replay_md5"],
         )
         for row in rows
     }
@@ -65,4 +69,6 @@ def game_named(spelling: str) -> Game:
     if game := find_game(spelling):
         return game
     close = [_games()[key].name for key in difflib.get_close_matches(_key(spelling), _games())]
-    raise PhistoreError(f"{spelling!r} is not an Atari game." + (f" Did you mean {' or '.join(close)}?" if close else ""))
+    raise PhistoreError(
+        f"{spelling!r} is not an Atari game." + (f" Did you mean {' or '.join(close)}?" if close else "")
+    )

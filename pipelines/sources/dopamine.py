@@ -79,7 +79,9 @@ class DopaminePart:
                 for slot, frames in stream.blocks(segment.slot, segment.slot + segment.count):
                     slots = slice(slot, slot + len(frames))
                     if segment.step >= 0:
-                        yield Piece(segment.placed, segment.step + slot - segment.slot, frames, action[slots], reward[slots])
+                        yield Piece(
+                            segment.placed, segment.step + slot - segment.slot, frames, action[slots], reward[slots]
+                        )
                     elif frames.any():
                         stream.finish()  # a wrong gzip checksum is the better explanation
                         raise PhistoreError(
@@ -101,7 +103,9 @@ class DopamineSource:
         return sorted(path for path in self._folder.iterdir() if FILE_NAME.fullmatch(path.name) and path.is_file())
 
     def missing(self, request: Request) -> list[Path]:
-        paths = (Checkpoint(self._folder, n).path(array) for n in request.checkpoints or self._numbers for array in ARRAYS)
+        paths = (
+            Checkpoint(self._folder, n).path(array) for n in request.checkpoints or self._numbers for array in ARRAYS
+        )
         return [path for path in paths if not path.is_file()]
 
     def episodes(self, request: Request) -> Iterator[Episode]:
@@ -145,6 +149,8 @@ class DopamineSource:
 
     def _hides_timeouts(self, ring: Ring) -> bool:
         """Since 2021 Dopamine may store a time-out with terminal = 0. DQN Replay's logger never did."""
+        if self._folder.name == "checkpoints":
+            return True
         if (self._folder / f"episode_end_indices_ckpt.{ring.checkpoint.number}.gz").exists():
             return True  # this pickle is never opened; the padding says the same
         ends = np.flatnonzero(np.r_[1, ring.terminal[ring.slots(ring.rows)], 1])
@@ -155,7 +161,9 @@ class DopamineSource:
         starts = [placed.episode.address[0] for placed in chosen]
         segments: dict[Checkpoint, list[_Segment]] = {}
         for window in reversed(self._windows):
-            near = chosen[max(0, bisect.bisect(starts, window.start) - 1) : bisect.bisect(starts, window.stop + PADDING)]
+            near = chosen[
+                max(0, bisect.bisect(starts, window.start) - 1) : bisect.bisect(starts, window.stop + PADDING)
+            ]
             segments.setdefault(window.checkpoint, []).extend(s for placed in near for s in _segments(window, placed))
         needed = {checkpoint: found for checkpoint, found in segments.items() if any(s.step >= 0 for s in found)}
         capacity = self._windows[0].capacity
@@ -204,7 +212,9 @@ class _Walk:
         for index in np.flatnonzero(ends)[::-1].tolist():
             stop = start + index + 1
             if stop < self._stop <= stop + PADDING:
-                raise PhistoreError(f"{ring.checkpoint.path('terminal')} has an episode's end with no padding after it.")
+                raise PhistoreError(
+                    f"{ring.checkpoint.path('terminal')} has an episode's end with no padding after it."
+                )
             yield from self.episode(stop + PADDING, has_start=True)
             self._stop, self._checkpoint = stop, ring.checkpoint.number
             self._ending = Ending.TERMINATED if terminal[index] else Ending.TRUNCATED

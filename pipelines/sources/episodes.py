@@ -56,7 +56,9 @@ class SpoolPart:
         with Path(self.files[0].path).open("rb") as file:
             for placed in self.episodes:
                 file.seek(placed.episode.address[0])
-                for start, payload in zip(range(0, placed.episode.length, CHUNK_STEPS), records.payloads(file), strict=False):
+                for start, payload in zip(
+                    range(0, placed.episode.length, CHUNK_STEPS), records.payloads(file), strict=False
+                ):
                     chunk = Chunk.decode(payload, self.spec)
                     final = chunk.has_next_frame and start + CHUNK_STEPS >= placed.episode.length
                     yield Piece(placed, start, chunk.frames[: None if final else -1], chunk.action, chunk.reward)
@@ -135,7 +137,9 @@ def _arrays(where: str, episode: Any) -> tuple[Array, Array, Array, Ending]:
     frames, action, reward = (_field(where, episode, f"{name}s", name) for name in ("observation", "action", "reward"))
     assert frames is not None and action is not None and reward is not None
     if action.dtype.kind == "f" and action.size:
-        raise PhistoreError(f"{where} has continuous actions ({action.dtype}). Only discrete ones, as ints, are supported.")
+        raise PhistoreError(
+            f"{where} has continuous actions ({action.dtype}). Only discrete ones, as ints, are supported."
+        )
     steps = len(action) if action.ndim else 0
     if not steps or action.size != steps or reward.size != steps or frames.shape[:1] not in ((steps,), (steps + 1,)):
         raise PhistoreError(
@@ -165,5 +169,7 @@ def _ending(where: str, episode: Any, steps: int) -> Ending:
         raise PhistoreError(f"{where} does not say how it ended. Give it terminated or truncated.")
     for ending, flag in given.items():
         if len(flag) not in (1, steps) or flag[:-1].any():
-            raise PhistoreError(f"{where}: {ending.value} must be one flag, or one a step with at most the last one set.")
+            raise PhistoreError(
+                f"{where}: {ending.value} must be one flag, or one a step with at most the last one set."
+            )
     return next(itertools.chain((ending for ending, flag in given.items() if flag[-1]), [Ending.CUT]))

@@ -63,7 +63,9 @@ class Checkpoint:
                     f"and uint8 ({capacity}, height, width) was expected."
                 )
             if shape[1] * shape[2] > MAX_FRAME_BYTES:
-                raise PhistoreError(f"{self.path('observation')} has frames over the limit of {MAX_FRAME_BYTES:,} bytes.")
+                raise PhistoreError(
+                    f"{self.path('observation')} has frames over the limit of {MAX_FRAME_BYTES:,} bytes."
+                )
             yield stream
 
 

@@ -68,7 +68,9 @@ class UnpluggedPart:
                     reward = np.r_[np.float32(0), record.reward[:-1]] if self.early_rewards else record.reward
                     for start in range(max(0, placed.skip - STACK + 1), placed.episode.length, _BLOCK):
                         steps = slice(start, start + _BLOCK)
-                        yield Piece(placed, start, decode_frames(record.pngs[steps]), record.action[steps], reward[steps])
+                        yield Piece(
+                            placed, start, decode_frames(record.pngs[steps]), record.action[steps], reward[steps]
+                        )
 
 
 class UnpluggedSource:
@@ -168,7 +170,8 @@ class UnpluggedSource:
             return "aligned", "the data: it has no rewards to shift"
         raise PhistoreError(
             f"{self._paths[0]}: the data does not show whether its rewards are stored one step early, as they are in "
-            "the 2021 files. Pass --rewards early or --rewards aligned; converting a Pong file of the same release tells which."
+            "the 2021 files. Pass --rewards early or --rewards aligned. "
+            "Converting a Pong file of the same release tells which."
         )
 
 

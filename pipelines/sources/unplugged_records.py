@@ -61,14 +61,19 @@ def parse_record(path: Path, payload: bytes) -> Record:
     if "steps/observation" in features:
         schema, pngs, action = "tfds", features["steps/observation"].bytes_list.value, ints("steps/action")
         reward = floats("steps/clipped_reward" if "steps/clipped_reward" in features else "steps/reward")
-        ends, checkpoint, number = np.array(ints("steps/is_terminal")[:]) != 0, ints("checkpoint_id"), ints("episode_id")
+        ends, checkpoint, number = (
+            np.array(ints("steps/is_terminal")[:]) != 0,
+            ints("checkpoint_id"),
+            ints("episode_id"),
+        )
     else:
         schema = "ordered" if "checkpoint_idx" in features else "episodes"
         pngs, action, reward = features["observations"].bytes_list.value, ints("actions"), floats("clipped_rewards")
         ends, checkpoint, number = floats("discounts") == 0, ints("checkpoint_idx"), ints("episode_idx")
     if not 0 < len(pngs) == len(action) == len(reward) == len(ends):
         raise records.RecordError(
-            f"a record has {len(pngs)} observations, {len(action)} actions, {len(reward)} rewards and {len(ends)} discounts"
+            f"a record has {len(pngs)} observations, {len(action)} actions, "
+            f"{len(reward)} rewards and {len(ends)} discounts"
         )
     first = [values[0] if values else -1 for values in (checkpoint, number)]
     return Record(schema, pngs, np.array(action[:], np.int64), reward, bool(ends[-1]), *first)
@@ -80,7 +85,9 @@ def decode_frames(pngs: Sequence[bytes]) -> Array:
 
     frames = np.empty((len(pngs), *FRAME_SHAPE), np.uint8)
     for index, png in enumerate(pngs):
-        frame = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE) if png.startswith(_PNG_HEADER) else None
+        frame = (
+            cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE) if png.startswith(_PNG_HEADER) else None
+        )
         if frame is None:
             raise records.RecordError("an observation is not an 84x84 grey PNG")
         frames[index] = frame
