@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, special
+from threadpoolctl import ThreadpoolController
 
 from phistore.errors import PhistoreError
 from phistore.progress import bar
@@ -35,15 +36,14 @@ class _Problem:
     def __init__(self, phi: Array, actions: int, rng: np.random.Generator) -> None:
         self._phi, self._actions = phi, actions
         rows, rank = len(phi), min(_RANK, *phi.shape)
-        basis = np.linalg.qr(phi.T @ rng.standard_normal((rows, rank), np.float32))[0]
-        projected = phi @ basis
-        variance, rotation = np.linalg.eigh((projected.T @ projected).astype(np.float64) / rows)
-        self._basis, self._variance = basis @ rotation.astype(np.float32), variance.clip(0)
+        sketch = phi.T @ _axes(phi @ (phi.T @ rng.standard_normal((rows, rank), np.float32)))[0]
+        self._basis, squares = _axes(sketch)
+        self._variance = squares / rows
 
     def solve(self, action: Array, ridge: float, start: Array, tolerance: float) -> tuple[Array, float]:
         """Fit the first len(action) rows, from `start` [d + 1, A], bias last. Returns the gradient's norm too."""
         phi, rows, curvature = self._phi[: len(action)], np.arange(len(action)), 0.5 / self._actions
-        rest = (curvature * self._variance[0] + ridge) ** -0.5
+        rest = (curvature * min(self._variance, default=0) + ridge) ** -0.5
         extra = ((curvature * self._variance + ridge) ** -0.5 - rest)[:, None].astype(np.float32)
         ridges = np.r_[np.full(phi.shape[1], ridge), 1e-6][:, None]
 
@@ -77,6 +77,14 @@ class _Problem:
         return start + rescale(result.x.reshape(start.shape)), float(np.linalg.norm(result.jac))
 
 
+def _axes(tall: Array) -> tuple[Array, Array]:
+    """The left singular vectors and the squared singular values, smallest first, less those lost in rounding."""
+    precise = tall.astype(np.float64)
+    squares, rotation = np.linalg.eigh(precise.T @ precise)
+    kept = squares > 1e-12 * squares.max(initial=0)
+    return (precise @ (rotation[:, kept] / np.sqrt(squares[kept]))).astype(np.float32), squares[kept]
+
+
 def _logits(phi: Array, theta: Array) -> Array:
     logits: Array = phi @ theta[:-1].astype(np.float32) + theta[-1]
     return logits
@@ -93,7 +101,10 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> Clone:
     held = np.arange(len(action) - split)
     theta = np.zeros((phi.shape[1] + 1, actions))
     tried: list[tuple[float, float, float, Array]] = []
-    with bar("bc", None, "fits") as progress:
+    # SciPy brings a second BLAS, whose idle threads would spin on the cores that NumPy's need.
+    pools = ThreadpoolController()
+    second = pools.select(filepath=[pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]])
+    with second.limit(limits=1), bar("bc", None, "fits") as progress:
         problem = _Problem(phi, actions, np.random.default_rng(seed))
         for ridge in RIDGES:
             theta, _ = problem.solve(action[:split], ridge, theta, 100 * TOLERANCE)

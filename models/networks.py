@@ -53,7 +53,7 @@ class Trunk(keras.layers.Layer):
 
     def call(self, frames: Any) -> Any:
         spec = self._spec
-        steps = frames.shape[1] - spec.stack + 1
+        steps = ops.shape(frames)[1] - spec.stack + 1
         x = (ops.cast(frames, "float32") - ops.cast(self.mean, "float32")) * ops.cast(self.scale, "float32")
         x = ops.cast(x, self.compute_dtype)
         if self.convolutions:

@@ -42,16 +42,16 @@ def _frozen(value: Any) -> Any:
 
 RECIPES = {
     "default": Recipe(
-        convolutions=DQN_CONVOLUTIONS,
-        hidden=(512,),
+        convolutions=((16, 8, 4), (32, 4, 2)),
+        hidden=(256,),
         shared_trunk=True,
         centre_inputs=True,
         contrastive_weight=0.1,
         reward_weight=1.0,
         reward_features=512,
         behaviour_weight=1.0,
-        runs=128,
-        run_length=2,
+        runs=64,
+        run_length=4,
         learning_rate=5e-4,
     ),
     "paper": Recipe(

@@ -14,7 +14,7 @@ from phistore.errors import PhistoreError
 
 _EXTRAS = {
     "pipelines": ("apache_beam", "zlib_ng"),
-    "train": ("keras", "tensorflow", "tensorboard", "platformdirs"),
+    "train": ("keras", "tensorflow", "tensorboard", "platformdirs", "threadpoolctl"),
     "envs": ("ale_py", "gymnasium", "cv2", "scipy"),
     "minari": ("minari", "h5py"),
 }

@@ -42,7 +42,7 @@ class Recording:
             with np.load(path, allow_pickle=False) as arrays:
                 this = cls(*(arrays[field.name] for field in fields(cls)))
             this._check(game)
-        except (ValueError, KeyError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        except Exception as error:  # zipfile and NumPy have a dozen kinds for a damaged archive
             raise PhistoreError(f"{path} is not a whole recording of {game.name}: {error}.") from None
         return this
 

@@ -118,13 +118,13 @@ class DopamineSource:
         walk = _Walk(0)
         end = start = 0  # where `ring` ends on the timeline, and the oldest row listed so far
         while True:
-            # What a final file holds can depend on the one before it, so it may be asked again below.
-            start = yield from self._extend(ring, end, start, walk)
+            if request.only_newest:  # this may be enough; if not, the older file can show that `ring` holds more
+                start = yield from self._extend(ring, end, start, walk)
             older = Ring(Checkpoint(self._folder, numbers.pop()), ring.capacity) if numbers else None
             ahead = ring.follows(older) if older else None
             start = yield from self._extend(ring, end, start, walk)
             if older is None or ahead is None:
-                padding = ring.leading_padding(ring.slots(end - start))
+                padding = PADDING if ring.rows < ring.capacity else ring.leading_padding(ring.slots(end - start))
                 yield from walk.episode(start + padding, has_start=padding > 0 or ring.follows_lost_lap(older))
                 if older is None:
                     return

@@ -129,6 +129,8 @@ class Ring:
         """How many slots hold rows. A count below the capacity is a young buffer, unless the logger reset it."""
         if self.count >= self.capacity:
             return self.capacity
+        if self.regular and self.checkpoint.number == 0:
+            return self.count
         if self.count == 0:
             return 0 if self.quiet(np.arange(self.capacity)).all() else self.capacity
         first = np.arange(PADDING)
@@ -164,6 +166,6 @@ class Ring:
         shared = older.slots(min(older.rows, self.capacity - ahead))
         if not all(np.array_equal(getattr(self, a)[shared], getattr(older, a)[shared]) for a in ("action", "terminal")):
             return False
-        if sure or not len(shared) or np.count_nonzero(np.diff(older.action[shared])) >= 64:
+        if sure or not len(shared) or np.count_nonzero(np.diff(older.action[shared])) >= 32:
             return True
         return np.array_equal(self.read_frames(shared[-4:]), older.read_frames(shared[-4:]))

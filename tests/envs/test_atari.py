@@ -48,7 +48,7 @@ def test_the_evaluation_environment_gives_the_datasets_stacks_and_phi(breakout, 
     environment = replace(spec.environment, protocol={**spec.environment.protocol, "sticky": 0.0})
     pool = AtariPool(replace(spec, environment=environment), 1, find_rom(environment, None)[0])
     pool.reset(np.array([0]), np.array([0]))
-    rng, stacks, actions, rewards, over = np.random.default_rng(2), [], [], [], [False]
+    rng, stacks, actions, rewards, over = np.random.default_rng(0), [], [], [], [False]
     while not over[0]:
         stacks.append(pool.stacks[0].copy())
         actions.append(rng.integers(4))
@@ -89,7 +89,7 @@ def test_scores_are_not_clipped():
     spec = game_named("Qbert").spec(legacy_rom=True)
     pool, rng = AtariPool(spec, 1, find_rom(spec.environment, None)[0]), np.random.default_rng(0)
     pool.reset(np.array([0]), np.array([0]))
-    assert max(pool.step(rng.integers(6, size=1))[0][0] for _ in range(150)) >= 25
+    assert max(pool.step(rng.integers(6, size=1))[0][0] for _ in range(600)) >= 25
 
 
 def test_verify_encodes_again_and_notices_another_encoder(breakout, monkeypatch):

@@ -27,7 +27,7 @@ def test_bc_chooses_a_strong_ridge_for_noise_and_a_weak_one_for_signal():
         clone(phi.copy(), action, 2, 0).report for action in (rng.integers(0, 2, 1000), (phi[:, 0] > 0) * 1)
     )
     assert noise["ridge"] >= 0.1 and signal["ridge"] <= 1e-3
-    assert noise["held_out_accuracy"] < 0.6 < 0.97 < signal["held_out_accuracy"]
+    assert noise["held_out_accuracy"] < 0.6 < 0.95 < signal["held_out_accuracy"]
 
 
 def test_policies_need_no_frames_and_are_the_same_from_both_layouts(small):

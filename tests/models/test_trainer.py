@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -99,7 +100,7 @@ def test_bad_options_are_refused(small, options):
 def test_xla_and_mixed_precision_give_the_plain_loss(tmp_path, store, options):
     write_dopamine(tmp_path / "Pong", play([200], shape=(36, 36)), 1000)
     phistore.convert(tmp_path / "Pong", store=store)
-    plain = {"xla": False, "precision": "float32"}
+    plain = {"xla": False, "precision": "float32", "recipe": replace(phistore.RECIPES["default"], runs=2)}
     made = [
         phistore.train("pong", name=f"f{i}", steps=2, store=store, **TINY, **o)
         for i, o in enumerate([plain, plain | options])

@@ -130,7 +130,7 @@ def test_last_reads_only_the_newest_checkpoints(run, store):
 
 
 def test_fraction_is_seeded_whole_episodes_and_reads_only_their_frames(tmp_path, store):
-    episodes = play([40] * 30)
+    episodes = play([40] * 28)
     expected = truth(episodes, write_dopamine(tmp_path / "Pong", episodes, 100))
     first = phistore.convert(tmp_path / "Pong", name="a", fraction=0.1, seed=3, store=store)
     assert (first["steps"], first["episodes"], first["config"]) == (120, 3, {"fraction": 0.1, "seed": 3})

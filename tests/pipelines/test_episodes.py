@@ -80,14 +80,19 @@ def collect(name, act, episodes, tmp_path, monkeypatch, **options):
     import minari
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    env, rng = minari.DataCollector(gymnasium.make(name, **options)), np.random.default_rng(0)
+    env, rng, buffers = gymnasium.make(name, **options), np.random.default_rng(0), []
     for number in range(episodes):
-        state, over = env.reset(seed=number)[0], False
-        while not over:
-            state, _, terminated, truncated, _ = env.step(act(state, number, rng))
-            over = terminated or truncated
+        states, steps = [env.reset(seed=number)[0]], []
+        while not (steps and any(steps[-1][2:])):
+            action = act(states[-1], number, rng)
+            state, *outcome, _ = env.step(action)
+            states.append(state)
+            steps.append((action, *outcome))
+        columns = zip(("actions", "rewards", "terminations", "truncations"), zip(*steps, strict=True), strict=True)
+        arrays = {key: np.array(values) for key, values in columns}
+        buffers.append(minari.data_collector.EpisodeBuffer(observations=np.array(states), **arrays))
     with warnings.catch_warnings(action="ignore"):
-        return env.create_dataset("test/data-v0"), tmp_path / "minari/test/data-v0"
+        return minari.create_dataset_from_buffers("test/data-v0", buffers, env), tmp_path / "minari/test/data-v0"
 
 
 def test_minari_cartpole_goes_through_every_stage(tmp_path, store, monkeypatch):
