@@ -9,13 +9,16 @@ import io
 import logging
 import os
 import pickle
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from phistore.errors import PhistoreError, require_range
 from phistore.pipelines.tasks import Task, Worker
+
+_failures: dict[Path, Exception] = {}
+"""The first error of each job's local workers. Beam would hand it back reworded, and often as another type."""
 
 
 def cores() -> int:
@@ -44,8 +47,10 @@ class Beam:
                     # As bytes, tasks pass Beam's type inference and every runner's coders untouched.
                     elements = pipeline | "Tasks" >> beam.Create([pickle.dumps(task) for task in tasks])
                     _ = elements | "Run" >> beam.Map(_run, worker)
-            except PhistoreError as error:
-                raise type(error)(re.sub(r" \[while running '.*'\]$", "", str(error))) from None
+            except Exception:
+                if worker.running in _failures:
+                    raise _failures.pop(worker.running) from None
+                raise
 
     def _options(self, tasks: int) -> Any:
         from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
@@ -63,7 +68,11 @@ class Beam:
 
 
 def _run(task: bytes, worker: Any) -> int:
-    return int(worker(pickle.loads(task)))
+    try:
+        return int(worker(pickle.loads(task)))
+    except Exception as error:
+        _failures.setdefault(worker.running, error)
+        raise RuntimeError(str(error)) from error
 
 
 def _refuse_unknown(options: Any, args: Sequence[str]) -> None:
