@@ -47,6 +47,12 @@ def work_folder(store: Store, name: str) -> Path:
     return store.root / "work" / name.replace(":", "+")
 
 
+def clear_work(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):  # other jobs of this name have unfinished work
+        folder.parent.rmdir()
+
+
 def unfinished(store: Store) -> list[Json]:
     """The jobs that are running, or that stopped and can be resumed."""
     found = []
@@ -150,9 +156,7 @@ class Job:
         return Artifact.open(self.store.root, self.kind, id, version.ref)
 
     def clear(self) -> None:
-        shutil.rmtree(self.work, ignore_errors=True)
-        with contextlib.suppress(OSError):  # other jobs of this name have unfinished work
-            self.work.parent.rmdir()
+        clear_work(self.work)
 
     def _version(self, label: Label, id: str) -> Version:
         parents: dict[str, str] = {parent.kind: parent.ref for parent in self.parents}

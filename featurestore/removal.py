@@ -2,9 +2,9 @@
 
 import shutil
 
-from phistore.errors import PhistoreError
+from phistore.errors import DamagedError, PhistoreError
 from phistore.featurestore.artifact import FOLDERS
-from phistore.featurestore.job import locked, work_folder
+from phistore.featurestore.job import clear_work, locked, work_folder
 from phistore.featurestore.names import split
 from phistore.featurestore.store import Store
 
@@ -12,10 +12,17 @@ from phistore.featurestore.store import Store
 def remove(store: Store, ref: str, cascade: bool) -> list[str]:
     """Delete the versions that `ref` matches: all of them, and any unfinished work, for a bare name."""
     name, numbers = split(ref)
-    work = work_folder(store, name)
     whole = all(number is None for number in numbers)
-    if not (whole and work.exists()):
-        store.find(ref)
+    jobs = [path.parent for path in work_folder(store, name).glob("*/job.json")] if whole else []
+    try:
+        label = store.labels.get(name)
+    except DamagedError:
+        if not whole:
+            raise
+        store.labels.remove(name)
+        return [f"the damaged name {name}, but not its files"]
+    if not jobs and not (label and any(version.matches(numbers) for version in label.versions)):
+        store.find(ref)  # raises, with what the store does have
     with locked(store, name), locked(store):
         label = store.labels.get(name)
         refs = [version.ref for version in label.versions if version.matches(numbers)] if label else []
@@ -27,10 +34,9 @@ def remove(store: Store, ref: str, cascade: bool) -> list[str]:
         deleted = [*dependants, *refs]
         for one in deleted:
             _unlabel(store, one)
-        if whole and work.exists():
-            shutil.rmtree(work)
-            deleted.append(f"the unfinished work on {name}")
-    return deleted
+        for work in jobs:
+            clear_work(work)
+    return deleted + [f"the unfinished work on {name}"] * bool(jobs)
 
 
 def _descendants(store: Store, refs: list[str]) -> list[str]:

@@ -104,7 +104,7 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> Clone:
     # SciPy brings a second BLAS, whose idle threads would spin on the cores that NumPy's need.
     pools = ThreadpoolController()
     second = pools.select(filepath=[pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]])
-    with second.limit(limits=1), bar("bc", None, "fits") as progress:
+    with second.limit(limits=1), bar("bc", len(RIDGES) + 1, "fits") as progress:
         problem = _Problem(phi, actions, np.random.default_rng(seed))
         for ridge in RIDGES:
             theta, _ = problem.solve(action[:split], ridge, theta, 100 * TOLERANCE)
@@ -116,6 +116,7 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> Clone:
                 break
         nll, ridge, accuracy, theta = min(tried, key=lambda entry: entry[0])
         theta, norm = problem.solve(action, ridge, theta, TOLERANCE)
+        progress.update(len(RIDGES) + 1 - len(tried))
     if norm > 100 * TOLERANCE:
         raise PhistoreError(f"Behaviour cloning did not converge: the gradient's norm is still {norm:.2g}.")
     report = {

@@ -1,6 +1,6 @@
 """What to train: the network, the weights of the losses, and the batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from phistore.spec import Json
@@ -29,7 +29,6 @@ class Recipe:
     learning_rate: float
     embedding: int = 256
     features: int = 8192
-    decay: bool = False
 
     @classmethod
     def from_json(cls, value: Json) -> "Recipe":
@@ -40,20 +39,22 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
+_DEFAULT = Recipe(
+    convolutions=((16, 8, 4), (32, 4, 2)),
+    hidden=(256,),
+    shared_trunk=True,
+    centre_inputs=True,
+    contrastive_weight=0.1,
+    reward_weight=1.0,
+    reward_features=512,
+    behaviour_weight=1.0,
+    runs=64,
+    run_length=4,
+    learning_rate=5e-4,
+)
 RECIPES = {
-    "default": Recipe(
-        convolutions=((16, 8, 4), (32, 4, 2)),
-        hidden=(256,),
-        shared_trunk=True,
-        centre_inputs=True,
-        contrastive_weight=0.1,
-        reward_weight=1.0,
-        reward_features=512,
-        behaviour_weight=1.0,
-        runs=64,
-        run_length=4,
-        learning_rate=5e-4,
-    ),
+    "default": _DEFAULT,
+    "large": replace(_DEFAULT, convolutions=DQN_CONVOLUTIONS, hidden=(512,), runs=128, run_length=2),
     "paper": Recipe(
         convolutions=DQN_CONVOLUTIONS,
         hidden=(512, 512),

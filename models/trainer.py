@@ -43,9 +43,7 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
         with quiet():
             model = Objective(spec, recipe, config.seed, speed.precision)
         model.set_input_scaling(*_input_scaling(spec, sampler, recipe.centre_inputs))
-        rate = recipe.learning_rate
-        schedule = keras.optimizers.schedules.CosineDecay(rate, max(1, config.steps)) if recipe.decay else rate
-        model.compile(keras.optimizers.Adam(schedule), jit_compile=speed.xla, auto_scale_loss=False)
+        model.compile(keras.optimizers.Adam(recipe.learning_rate), jit_compile=speed.xla, auto_scale_loss=False)
         model.optimizer.build(model.trainable_variables)
         checkpoints.restore(_state(model))
         if checkpoints.step:

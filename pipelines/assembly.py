@@ -21,7 +21,7 @@ class Assembly:
     layout: Json = field(default_factory=dict)
     files: dict[str, Json] = field(default_factory=dict)
 
-    def build(self, shards: int, placed: Sequence[Placed]) -> str:
+    def build(self, shards: int, placed: Sequence[Placed], checkpoints: Sequence[int]) -> str:
         """Write everything but the chunks. Returns a hash of the decoded content."""
         indexes = [read_arrays(self.work / notes_name(number), "index")["index"] for number in range(shards)]
         used = [number for number in range(shards) if len(indexes[number])]
@@ -29,7 +29,7 @@ class Assembly:
             [np.c_[indexes[number], np.full(len(indexes[number]), i)] for i, number in enumerate(used)]
         )
         row, length, offset, crc, file = index[np.argsort(index[:, 0])].T
-        episodes = _episodes(placed)
+        episodes = {**_episodes(placed), "checkpoint": np.array(checkpoints, np.int64)}
         total = int(episodes["length"].sum())
         assert np.array_equal(np.r_[0, length.cumsum()], np.r_[row, total]), "the chunks do not tile the rows"
         self.layout["chunks"] = [shard_name(number) for number in used]
@@ -83,5 +83,4 @@ def _episodes(placed: Sequence[Placed]) -> dict[str, Array]:
         "terminated": np.array([p.episode.ending is Ending.TERMINATED for p in placed]),
         "truncated": np.array([p.episode.ending is Ending.TRUNCATED for p in placed]),
         "whole": np.array([p.episode.whole and not p.skip for p in placed]),
-        "checkpoint": np.array([p.episode.checkpoint for p in placed], np.int64),
     }

@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import pickle
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,8 @@ class Beam:
 
     def __post_init__(self) -> None:
         require_range("--workers", self.workers, 1, 1024)
+        if re.search(r"--runner[ =]\S*dataflow", " ".join(self.args), re.IGNORECASE):
+            raise PhistoreError("Dataflow's workers cannot see a local store, so it cannot run this job.")
         if self.args:
             with _quiet():
                 self._options(1)

@@ -50,7 +50,7 @@ class Conversion:
             receipts = run_tasks(f"convert {self.name}", tasks, this.work, execute)
             receipts.append(write_seams(this.work, len(tasks), plan.spec))
             assembly = Assembly(this.work)
-            content = assembly.build(len(receipts), placed)
+            content = assembly.build(len(receipts), placed, plan.checkpoints)
             details = {
                 "spec": plan.spec.to_json(),
                 "steps": placed[-1].row + placed[-1].steps,
@@ -97,7 +97,12 @@ class Conversion:
             )
         facts = [{"run": source.run, **plan.facts} for (source, _), plan in zip(chosen, plans, strict=True)]
         parts = [part for plan in plans for part in plan.parts]
-        return [p for _, placed in chosen for p in placed], Plan(plans[0].spec, parts, {"sources": facts})
+        checkpoints = [
+            number
+            for (_, placed), plan in zip(chosen, plans, strict=True)
+            for number in plan.checkpoints or [-1] * len(placed)
+        ]
+        return [p for _, placed in chosen for p in placed], Plan(plans[0].spec, parts, {"sources": facts}, checkpoints)
 
 
 def _bytes_a_step(parts: Sequence[Part], spec: Spec) -> float:

@@ -157,9 +157,7 @@ def set_layout(store: Store, table: Artifact, layout: str, execute: Executor) ->
             table = replace(table, layout={**table.layout, "phi": phi}, files={**table.files, **files})
             with locked(store):
                 for name in files:
-                    # A link leaves the task's own copy in place, so a crash here loses nothing.
-                    (table.folder / name).unlink(missing_ok=True)
-                    (table.folder / name).hardlink_to(this.out / name)
+                    (this.out / name).replace(table.folder / name)
                 sync_folder(table.folder)
                 write_json(table.folder / MANIFEST, table.manifest())
         elif layout == "compact":

@@ -58,11 +58,20 @@ def convert(
     from phistore.pipelines.beam import Beam
     from phistore.pipelines.choice import Choice
     from phistore.pipelines.convert import Conversion
+    from phistore.pipelines.sources.episodes import EpisodeSource
+    from phistore.pipelines.sources.unplugged import UnpluggedSource
 
     require_choice("--rewards", rewards, ("auto", "early", "aligned"))
     choice = Choice(last, fraction, None if fraction is None else seed, _checkpoints(checkpoints))
     opened, beam, known = Store(store), Beam(workers, beam_args), _known(game, env, actions, stack)
-    named = _by_name(_sources(source, game, known), name)
+    found = _sources(source, game, known)
+    if (env or actions or stack) and not all(isinstance(one, EpisodeSource) for one in found):
+        raise PhistoreError(
+            "--env, --actions and --stack are for Minari and your own episodes; Atari logs fix their own."
+        )
+    if rewards != "auto" and not any(isinstance(one, UnpluggedSource) for one in found):
+        raise PhistoreError("--rewards is for RL Unplugged files; this source's rewards are never shifted.")
+    named = _by_name(found, name)
     jobs = [Conversion(key, sources, choice, rewards, asdict(known)) for key, sources in named.items()]
     results = [job.dry_run() if dry_run else summary(job.run(opened, beam)) for job in jobs]
     return results[0] if len(results) == 1 else {"datasets": results}

@@ -37,7 +37,7 @@ def train(
     Args:
         dataset: The dataset's name.
         name: The encoder's name.
-        recipe: default, or paper for Nachum and Yang's own.
+        recipe: default; large, the same with DQN's network; or paper, Nachum and Yang's own.
         steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 10,000.
             0 gives an untrained encoder, as a control.
         exclude_last: Keep the last N steps out, so that the encoder never sees the demonstrations.

@@ -98,6 +98,7 @@ class DopamineSource:
         self._numbers = sorted({int(m[1]) for path in folder.iterdir() if (m := FILE_NAME.fullmatch(path.name))})
         self._windows: list[_Window] = []
         self._gaps: list[int] = []
+        self._ends: dict[int, int] = {}  # each checkpoint's number, by where it ends on the timeline
 
     def files(self) -> list[Path]:
         return sorted(path for path in self._folder.iterdir() if FILE_NAME.fullmatch(path.name) and path.is_file())
@@ -118,6 +119,7 @@ class DopamineSource:
         walk = _Walk(0)
         end = start = 0  # where `ring` ends on the timeline, and the oldest row listed so far
         while True:
+            self._ends[end] = ring.checkpoint.number
             if request.only_newest:  # this may be enough; if not, the older file can show that `ring` holds more
                 start = yield from self._extend(ring, end, start, walk)
             older = Ring(Checkpoint(self._folder, numbers.pop()), ring.capacity) if numbers else None
@@ -186,14 +188,16 @@ class DopamineSource:
         if gaps and request.checkpoints is None:
             note(f"{self._folder}: the log has a gap after checkpoint {', '.join(map(str, gaps))}; no step crosses it.")
         facts = {"format": "dopamine", "checkpoints": [c.number for c in needed], "gaps_after": gaps}
-        return Plan(self._game.spec(legacy_rom=True, frame_shape=shapes[0]), parts, facts)
+        ends = sorted(self._ends)
+        ended_in = [self._ends[ends[bisect.bisect_left(ends, p.episode.address[0] + p.episode.length)]] for p in chosen]
+        return Plan(self._game.spec(legacy_rom=True, frame_shape=shapes[0]), parts, facts, ended_in)
 
 
 class _Walk:
     """Finds episodes going backwards through rows that have no gap between them."""
 
     def __init__(self, end: int) -> None:
-        self._stop, self._ending, self._checkpoint = end, Ending.CUT, -1
+        self._stop, self._ending = end, Ending.CUT
         self._blank_ahead: Array = np.zeros(0, bool)
 
     def back(self, ring: Ring, slots: Array, start: int, find_timeouts: bool) -> Iterator[Episode]:
@@ -207,8 +211,6 @@ class _Walk:
             self._blank_ahead = blank[: PADDING + 1]
         else:
             self._blank_ahead = np.zeros(0, bool)
-        if self._checkpoint < 0:
-            self._checkpoint = ring.checkpoint.number
         for index in np.flatnonzero(ends)[::-1].tolist():
             stop = start + index + 1
             if stop < self._stop <= stop + PADDING:
@@ -216,7 +218,7 @@ class _Walk:
                     f"{ring.checkpoint.path('terminal')} has an episode's end with no padding after it."
                 )
             yield from self.episode(stop + PADDING, has_start=True)
-            self._stop, self._checkpoint = stop, ring.checkpoint.number
+            self._stop = stop
             self._ending = Ending.TERMINATED if terminal[index] else Ending.TRUNCATED
 
     def episode(self, start: int, has_start: bool) -> Iterator[Episode]:
@@ -224,7 +226,7 @@ class _Walk:
         # In DQN Replay a time-out has terminal = 1, and only its length gives it away.
         ending = Ending.TRUNCATED if self._ending is Ending.TERMINATED and length == MAX_STEPS else self._ending
         if length > 0:
-            yield Episode((start,), length, ending, has_start, checkpoint=self._checkpoint)
+            yield Episode((start,), length, ending, has_start)
 
 
 def _segments(window: _Window, placed: Placed) -> Iterator[_Segment]:

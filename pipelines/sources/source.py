@@ -39,7 +39,6 @@ class Episode:
     has_start: bool = True
     has_final_frame: bool = False
     """Whether the log has the observation after the last action."""
-    checkpoint: int = -1
 
     @property
     def whole(self) -> bool:
@@ -105,6 +104,8 @@ class Plan:
     parts: Sequence[Part]
     facts: Json = field(default_factory=dict)
     """What the manifest should remember about the source."""
+    checkpoints: Sequence[int] = ()
+    """For each chosen episode, the checkpoint that it ended in; empty where the source has none."""
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,16 @@ _BLOCK = 512
 @dataclass(frozen=True)
 class _Summary:
     episode: Episode
+    """Its address is the file, the record and the checkpoint."""
     number: int
     schema: str
     has_rewards: bool
     last_rewards: tuple[float, ...]
     """The stored rewards of the last two steps."""
+
+    @property
+    def checkpoint(self) -> int:
+        return self.episode.address[2]
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,9 @@ class UnpluggedSource:
             groups = [paths]
         for group in reversed(groups):
             for summary in reversed(self._survey(group)):
-                if summary.episode.checkpoint < 0 and request.checkpoints is not None:
+                if summary.checkpoint < 0 and request.checkpoints is not None:
                     raise PhistoreError(f"{group[0]} does not say which checkpoint an episode is from. Use --fraction.")
-                if request.checkpoints is None or summary.episode.checkpoint in request.checkpoints:
+                if request.checkpoints is None or summary.checkpoint in request.checkpoints:
                     yield summary.episode
 
     def _survey(self, paths: list[Path]) -> list[_Summary]:
@@ -119,9 +124,9 @@ class UnpluggedSource:
         finally:
             pool.shutdown(cancel_futures=True)
         self._seen += found
-        if any(summary.episode.checkpoint < 0 for summary in found):
+        if any(summary.checkpoint < 0 for summary in found):
             return found
-        return sorted(found, key=lambda summary: (summary.episode.checkpoint, summary.number))
+        return sorted(found, key=lambda summary: (summary.checkpoint, summary.number))
 
     def _summarise(self, path: Path) -> list[_Summary]:
         found = []
@@ -132,7 +137,7 @@ class UnpluggedSource:
                 check_finite(path, record.reward, "rewards")
                 length = len(record.action)
                 ending = Ending.TERMINATED if record.terminal and length != MAX_STEPS else Ending.TRUNCATED
-                episode = Episode((self._paths.index(path), index), length, ending, checkpoint=record.checkpoint)
+                episode = Episode((self._paths.index(path), index, record.checkpoint), length, ending)
                 last = tuple(record.reward[-2:].tolist())
                 found.append(_Summary(episode, record.number, record.schema, bool(record.reward.any()), last))
         if not found:
@@ -143,7 +148,8 @@ class UnpluggedSource:
         schemas = sorted({summary.schema for summary in self._seen})
         if len(schemas) > 1:
             raise PhistoreError(f"{self._paths[0].parent} mixes the schemas {schemas}. Convert them separately.")
-        if request.only_newest and chosen[0].episode.checkpoint < 0:
+        checkpoints = [placed.episode.address[2] for placed in chosen]
+        if request.only_newest and checkpoints[0] < 0:
             note(f"{self._paths[0]} has no time order, so --last takes the last steps in file order.")
         alignment, reason = self._alignment(schemas[0], request.rewards)
         by_file: dict[int, list[Placed]] = {}
@@ -154,7 +160,7 @@ class UnpluggedSource:
             for index, episodes in by_file.items()
         ]
         facts = {"format": "rl_unplugged", "schema": schemas[0], "rewards": alignment, "rewards_decided_by": reason}
-        return Plan(self._game.spec(legacy_rom=True), parts, facts)
+        return Plan(self._game.spec(legacy_rom=True), parts, facts, checkpoints)
 
     def _alignment(self, schema: str, asked: str) -> tuple[str, str]:
         if asked != "auto":

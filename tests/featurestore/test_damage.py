@@ -1,11 +1,13 @@
 import contextlib
 import re
+import shutil
 
 import numpy as np
 import pytest
 
 import phistore
 from phistore import PhistoreError
+from tests.conftest import flat
 
 
 def everything(root):
@@ -58,7 +60,16 @@ def test_a_newer_format_is_refused_with_the_remedy(small):
 def test_a_damaged_artifact_can_be_deleted(small):
     (small.features("pong:flat").artifact.folder / "manifest.json").write_text("{")
     assert phistore.delete("pong:flat", store=small)["deleted"] == ["pong@1:flat@1"]
-    assert phistore.verify(store=small)["ok"]
+    (small.root / "names/flat.json").write_text("{")
+    phistore.delete("flat", store=small)
+    assert phistore.verify(store=small)["artifacts"] == ["pong@1"]
+
+
+def test_a_removed_artifact_is_rebuilt_under_its_children(small):
+    phistore.bc("pong:flat", name="clone", demos=50, store=small)
+    shutil.rmtree(small.features("pong:flat").artifact.folder)
+    phistore.materialize("pong", encoder=flat, name="flat", features=64, store=small)
+    assert "pong@1:flat@1" in phistore.verify("clone", store=small)["artifacts"]
 
 
 def test_a_missing_shard_is_named(small):

@@ -51,7 +51,7 @@ def test_the_whole_loss_equals_a_literal_numpy_version(name):
     phi = {i: np.cos(w @ ((f[i] - m) / np.sqrt(q - m**2)) / np.sqrt(8) + b) for i in steps}
     literal["reward"] = np.mean([(batch["reward"][i] - head[a[i]] @ phi[i]) ** 2 for i in steps])
     total = 100 * literal["contrastive"] + literal["reward"]
-    if name == "default":
+    if name != "paper":
         kernel, bias = model.behaviour_head.get_weights()
         literal["behaviour"] = np.mean([-log_softmax(f[i] @ kernel + bias)[a[i]] for i in steps])
         total = 0.1 * literal["contrastive"] + literal["reward"] + literal["behaviour"]

@@ -101,6 +101,11 @@ def test_black_frames_with_no_action_are_not_padding_in_dqn_replay(tmp_path, sto
     assert_holds(converted(tmp_path / "Pong", store), truth(episodes, logged))
 
 
+def test_an_episode_belongs_to_the_first_checkpoint_that_has_its_end(run, store):
+    ends = np.cumsum(np.array([130, 70, 200, 64, 65, 1, 190, 110]) + 3)
+    assert converted(run[0], store).episode_table.checkpoint.tolist() == (ends // 200).tolist()
+
+
 def test_a_hole_in_the_numbering_is_no_gap(run, store):
     folder, expected = run
     for path in sorted(folder.glob("*.[2-9].gz"), reverse=True):
