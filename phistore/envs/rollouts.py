@@ -61,5 +61,6 @@ def play(
             started += len(again)
             if len(again):
                 pool.reset(again, seeds[playing[again]])
+            progress.set_postfix_str(f"{lengths.sum():,} steps", refresh=False)
             progress.update(len(ended))
     return scores, lengths

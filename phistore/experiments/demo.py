@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from phistore.featurestore.store import StoreLike
 
 _DATASET, _ENCODER, _TABLE = "demo-boxing", "demo-fourier", "demo-boxing:demo-fourier"
-_UPDATES = 800
+_UPDATES = 600
 _EPISODES = 10
 
 
