@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from phistore.featurestore.store import StoreLike
     from phistore.spec import Array, Spec
 
-_POOL = 10
+_POOL = 32
 _GIF_FRAMES = 3_000
 
 
@@ -45,6 +45,7 @@ def evaluate(
         store: The store.
     """
     import numpy as np
+    from threadpoolctl import threadpool_limits
 
     from phistore.envs.rollouts import play
     from phistore.featurestore.pictures import check_target, write_gif
@@ -63,7 +64,8 @@ def evaluate(
         if len(pictures) < _GIF_FRAMES:
             pictures.append(picture)
 
-    with contextlib.closing(pool):
+    # Between two small products, BLAS's idle threads would spin on the cores that the emulators need.
+    with contextlib.closing(pool), threadpool_limits(1, "blas"):
         act = Agent(artifact, encoder).act if epsilon < 1 else lambda stacks: np.zeros(len(stacks), np.int64)
         scores, lengths = play(pool, act, spec.actions, episodes, seed, epsilon, watch if gif else None)
     if target:

@@ -39,35 +39,43 @@ class AtariPool:
         if (spec.frame_shape, spec.stack, spec.dtype) != (FRAME_SHAPE, STACK, "uint8"):
             raise PhistoreError(f"The data is {spec.describe()}, and the emulator gives uint8 states of (84, 84, 4).")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        # This is what AtariVectorEnv wraps; that class cannot load a ROM from a path.
-        self._env = ale_py.ALEVectorInterface(
-            rom_path=rom,
-            num_envs=size,
-            frame_skip=protocol["frame_skip"],
-            stack_num=STACK,
-            max_episode_steps=protocol["max_steps"] * protocol["frame_skip"],  # counted in emulator frames
-            # ale-py's defaults for these four differ from the data's protocol.
-            repeat_action_probability=protocol["sticky"],
-            noop_max=0,
-            use_fire_reset=False,
-            reward_clipping=False,
-        )
-        action_set = [action.value for action in self._env.get_action_set()]
+        # This is what AtariVectorEnv wraps; that class cannot load a ROM from a path. Each slot has its own, with its
+        # own thread, because one of many slots would keep emulating those whose episodes are over.
+        self._envs = [
+            ale_py.ALEVectorInterface(
+                rom_path=rom,
+                num_envs=1,
+                frame_skip=protocol["frame_skip"],
+                stack_num=STACK,
+                max_episode_steps=protocol["max_steps"] * protocol["frame_skip"],  # counted in emulator frames
+                # ale-py's defaults for these four differ from the data's protocol.
+                repeat_action_probability=protocol["sticky"],
+                noop_max=0,
+                use_fire_reset=False,
+                reward_clipping=False,
+            )
+            for _ in range(size)
+        ]
+        action_set = [action.value for action in self._envs[0].get_action_set()]
         if action_set != protocol["action_set"]:
             raise PhistoreError(f"{rom} has the actions {action_set}, and the data has {protocol['action_set']}.")
-        self._paddle = np.ones(size, np.float32)
-        self.stacks: Array = np.empty((size, STACK, *FRAME_SHAPE), np.uint8)
+        self.stacks: Array = np.zeros((size, STACK, *FRAME_SHAPE), np.uint8)
 
     def reset(self, slots: Array, seeds: Array) -> None:
-        self.stacks = self._env.reset(slots, seeds)[0]
+        for slot, seed in zip(slots, seeds.tolist(), strict=True):
+            self.stacks[slot] = self._envs[slot].reset([0], [seed])[0]
 
-    def step(self, actions: Array) -> tuple[Array, Array]:
-        self._env.send(actions.astype(np.int32), self._paddle)
-        self.stacks, rewards, terminated, truncated, _ = self._env.recv()
-        return rewards, terminated | truncated
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array]:
+        for slot, action in zip(slots, actions.tolist(), strict=True):
+            self._envs[slot].send([action], [1.0])
+        rewards, over = np.zeros(len(slots)), np.zeros(len(slots), bool)
+        for index, slot in enumerate(slots):
+            self.stacks[slot], reward, terminated, truncated, _ = self._envs[slot].recv()
+            rewards[index], over[index] = reward[0], terminated[0] or truncated[0]
+        return rewards, over
 
     def picture(self) -> Array:
         return np.array(self.stacks[0, -1])
 
     def close(self) -> None:
-        del self._env
+        self._envs.clear()

@@ -61,7 +61,7 @@ class GymPool:
                 f"and the data has {spec.frame_shape} and {spec.actions}."
             )
         self._limit = getattr(first.spec, "max_episode_steps", None) or MAX_STEPS
-        self._steps = np.full(size, -1)  # -1 between episodes
+        self._steps = np.zeros(size, np.int64)
         self.stacks = np.zeros((size, spec.stack, *spec.frame_shape), spec.dtype)
 
     def reset(self, slots: Array, seeds: Array) -> None:
@@ -69,14 +69,13 @@ class GymPool:
             self.stacks[slot], self._steps[slot] = 0, 0
             self.stacks[slot, -1] = self._envs[slot].reset(seed=seed)[0]
 
-    def step(self, actions: Array) -> tuple[Array, Array]:
-        rewards, over = np.zeros(len(actions)), np.zeros(len(actions), bool)
-        self.stacks[:, :-1] = self.stacks[:, 1:]
-        for slot in np.flatnonzero(self._steps >= 0):
-            self.stacks[slot, -1], rewards[slot], terminated, truncated, _ = self._envs[slot].step(int(actions[slot]))
-            self._steps[slot] += 1
-            over[slot] = terminated or truncated or self._steps[slot] == self._limit
-        self._steps[over] = -1
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array]:
+        rewards, over = np.zeros(len(slots)), np.zeros(len(slots), bool)
+        self.stacks[slots, :-1] = self.stacks[slots, 1:]
+        self._steps[slots] += 1
+        for index, (slot, action) in enumerate(zip(slots, actions.tolist(), strict=True)):
+            self.stacks[slot, -1], rewards[index], terminated, truncated, _ = self._envs[slot].step(action)
+            over[index] = terminated or truncated or self._steps[slot] == self._limit
         return rewards, over
 
     def picture(self) -> Array:

@@ -15,7 +15,7 @@ class Pool(Protocol):
 
     def reset(self, slots: Array, seeds: Array) -> None: ...
 
-    def step(self, actions: Array) -> tuple[Array, Array]:
+    def step(self, slots: Array, actions: Array) -> tuple[Array, Array]:
         """Unclipped rewards, and whether each episode is over."""
 
     def picture(self) -> Array:
@@ -48,14 +48,14 @@ def play(
         while len(live := np.flatnonzero(playing >= 0)):
             if watch and playing[0] == 0:
                 watch(pool.picture())
-            chosen = np.array(act(pool.stacks))
-            for slot in live:
-                if explorers[playing[slot]].random() < epsilon:
-                    chosen[slot] = explorers[playing[slot]].integers(actions)
-            rewards, over = pool.step(chosen)
-            scores[playing[live]] += rewards[live]
+            chosen = np.array(act(pool.stacks[live]))
+            for index, episode in enumerate(playing[live]):
+                if explorers[episode].random() < epsilon:
+                    chosen[index] = explorers[episode].integers(actions)
+            rewards, over = pool.step(live, chosen)
+            scores[playing[live]] += rewards
             lengths[playing[live]] += 1
-            ended = live[over[live]]
+            ended = live[over]
             again = ended[: episodes - started]
             playing[ended], playing[again] = -1, np.arange(started, started + len(again))
             started += len(again)

@@ -52,7 +52,7 @@ def test_the_evaluation_environment_gives_the_datasets_stacks_and_phi(breakout, 
     while not over[0]:
         stacks.append(pool.stacks[0].copy())
         actions.append(rng.integers(4))
-        reward, over = pool.step(np.array(actions[-1:]))
+        reward, over = pool.step(np.array([0]), np.array(actions[-1:]))
         rewards.append(reward[0])
     stacks = np.array(stacks)
     crc = zlib.crc32(np.ascontiguousarray(stacks[:, -1]))
@@ -81,7 +81,7 @@ def test_evaluation_is_seeded_and_sticky(breakout, tmp_path):
     pool = AtariPool(spec, 2, find_rom(spec.environment, None)[0])
     pool.reset(np.arange(2), np.arange(2))
     for step in range(40):
-        pool.step(np.full(2, 2 + step % 2))
+        pool.step(np.arange(2), np.full(2, 2 + step % 2))
     assert (pool.stacks[0] != pool.stacks[1]).any()
 
 
@@ -89,7 +89,7 @@ def test_scores_are_not_clipped():
     spec = game_named("Qbert").spec(legacy_rom=True)
     pool, rng = AtariPool(spec, 1, find_rom(spec.environment, None)[0]), np.random.default_rng(0)
     pool.reset(np.array([0]), np.array([0]))
-    assert max(pool.step(rng.integers(6, size=1))[0][0] for _ in range(600)) >= 25
+    assert max(pool.step(np.array([0]), rng.integers(6, size=1))[0][0] for _ in range(600)) >= 25
 
 
 def test_verify_encodes_again_and_notices_another_encoder(breakout, monkeypatch):
