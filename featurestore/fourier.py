@@ -12,6 +12,7 @@ from phistore.featurestore.files import write_arrays
 from phistore.spec import Array
 
 MIN_VARIANCE = 1e-8
+MAX_FEATURES = 65_536
 _FILE = "projection.npz"
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 

@@ -21,7 +21,7 @@ class Featurizer:
     """From frames to the embedding and to phi, through the same rounding as a table's."""
 
     def __init__(self, encoder: Artifact, function: Callable[[Array], Any] | None = None) -> None:
-        self._projection, spec = Projection.load(encoder), encoder.spec
+        self.projection, spec = Projection.load(encoder), encoder.spec
         self._outputs: Callable[[Array], Array] = (
             Network.of(encoder).stacks
             if function is None
@@ -31,14 +31,14 @@ class Featurizer:
     def embedding(self, stacks: Array) -> Array:
         """stacks: [B, stack, *frame_shape], as environments give them."""
         outputs = self._outputs(stacks)
-        if outputs.shape[1] != len(self._projection.mean):
+        if outputs.shape[1] != len(self.projection.mean):
             raise PhistoreError(
-                f"The encoder gives {outputs.shape[1]} numbers, and the table has {len(self._projection.mean)}."
+                f"The encoder gives {outputs.shape[1]} numbers, and the table has {len(self.projection.mean)}."
             )
-        return self._projection.standardise(outputs)
+        return self.projection.standardise(outputs)
 
-    def phi(self, stacks: Array, features: int | None = None) -> Array:
-        return self._projection.expand(self.embedding(stacks), features)
+    def phi(self, stacks: Array) -> Array:
+        return self.projection.expand(self.embedding(stacks))
 
     def difference(self, table: Table, states: int = 256) -> float:
         """The largest difference between fresh and stored embeddings of a sample, to set against the tolerance."""
@@ -63,5 +63,6 @@ class Agent:
 
     def act(self, stacks: Array) -> Array:
         """stacks: [B, stack, *frame_shape], oldest frame first -> the best action for each."""
-        actions: Array = self.policy.scores(self.featurizer.phi(stacks, self.policy.features)).argmax(1)
+        inputs = self.policy.inputs(self.featurizer.embedding(stacks), self.featurizer.projection)
+        actions: Array = self.policy.scores(inputs).argmax(1)
         return actions

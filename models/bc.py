@@ -1,29 +1,22 @@
 """Behaviour cloning: multinomial logistic regression on phi, with the ridge chosen on held-out demonstrations."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import optimize, special
 from threadpoolctl import ThreadpoolController
 
 from phistore.errors import PhistoreError
+from phistore.featurestore.artifact import Artifact
+from phistore.featurestore.fourier import Projection
+from phistore.models.policy import Policy
+from phistore.models.recipes import fitted_count
 from phistore.progress import bar
 from phistore.spec import Array, Json
 
 RIDGES = tuple(10 ** (1 - power / 2) for power in range(15))
 """From 10 down to 1e-6, for a loss that is a mean over demonstrations."""
-HELD_OUT = 0.2
 TOLERANCE = 1e-4
 """On the norm of the preconditioned gradient, whose square is about twice the loss that is left to gain."""
 _RANK = 384
-
-
-@dataclass(frozen=True)
-class Clone:
-    weights: Array
-    """[d, A]"""
-    bias: Array
-    report: Json
 
 
 class _Problem:
@@ -90,14 +83,14 @@ def _logits(phi: Array, theta: Array) -> Array:
     return logits
 
 
-def clone(phi: Array, action: Array, actions: int, seed: int) -> Clone:
+def clone(phi: Array, action: Array, actions: int, seed: int) -> tuple[Policy, Json]:
     """phi [n, d] float32, which is centred in place, and action [n], both in a random order.
 
     The last fifth chooses the ridge; the policy is then fitted on all.
     """
     mean = phi.mean(0, np.float64).astype(np.float32)
     phi -= mean
-    split = len(action) - max(1, round(HELD_OUT * len(action)))
+    split = fitted_count(len(action))
     held = np.arange(len(action) - split)
     theta = np.zeros((phi.shape[1] + 1, actions))
     tried: list[tuple[float, float, float, Array]] = []
@@ -126,4 +119,13 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> Clone:
         "gradient_norm": norm,
         "ridges_tried": [[entry[1], entry[0]] for entry in tried],
     }
-    return Clone(theta[:-1].astype(np.float32), (theta[-1] - mean @ theta[:-1]).astype(np.float32), report)
+    return Policy(theta[:-1].astype(np.float32), (theta[-1] - mean @ theta[:-1]).astype(np.float32)), report
+
+
+def clone_embeddings(kind: str, embedding: Array, action: Array, encoder: Artifact, seed: int) -> tuple[Policy, Json]:
+    """phi is computed from the embedding, so that a table's two layouts give one policy."""
+    if kind == "linear":
+        return clone(Projection.load(encoder).expand(embedding), action, encoder.spec.actions, seed)
+    from phistore.models.mlp_bc import clone_mlp
+
+    return clone_mlp(embedding, action, encoder.spec.actions, seed)

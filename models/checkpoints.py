@@ -29,6 +29,10 @@ class Checkpoints:
     def step(self) -> int:
         return int(self.history[-1]["step"]) if self.history else 0
 
+    def best(self) -> tuple[float, int]:
+        """The lowest held-out loss so far, and its step."""
+        return min((entry["scalars"]["held_out_nll"], entry["step"]) for entry in self.history)
+
     def restore(self, variables: list[Any]) -> None:
         """Load the checkpoint if there is a sound one, and cut the log back to it."""
         if self._path.exists():

@@ -1,4 +1,4 @@
-"""The losses of Nachum and Yang (2021), Algorithm 2, as pure functions of a batch of B transitions."""
+"""The losses, those of Nachum and Yang's Algorithm 2 first, as pure functions of a batch of B transitions."""
 
 from typing import Any
 
@@ -30,12 +30,29 @@ def fourier(f: Any, mean: Any, square: Any, w: Any, b: Any) -> Any:
     return ops.cos(ops.einsum("ik,dk->id", x / f.shape[1] ** 0.5, w) + b)
 
 
-def reward(phi: Any, head: Any, action: Any, earned: Any, mask: Any) -> Any:
-    """mean_i (r_i - h[a_i] . phi_i)^2. head: [A, d]."""
-    predicted = ops.sum(ops.einsum("id,ad->ia", phi, head) * action, axis=1)
+def squared_error(predicted: Any, earned: Any, mask: Any) -> Any:
     return masked_mean(ops.square(earned - predicted), mask)
 
 
 def behaviour(logits: Any, action: Any, mask: Any) -> Any:
     """The cross-entropy of the logged action. It is our addition, and not in the paper."""
     return masked_mean(-ops.sum(ops.log_softmax(logits) * action, axis=1), mask)
+
+
+def gaussian(z: Any, mean: Any, log_variance: Any, mask: Any) -> Any:
+    """The negative log-likelihood of z [B, k] under a diagonal Gaussian, less its constant."""
+    return masked_mean(0.5 * ops.sum(ops.square(z - mean) * ops.exp(-log_variance) + log_variance, axis=1), mask)
+
+
+def bisimulation(z: Any, earned: Any, mean: Any, deviation: Any, mask: Any, gamma: float) -> Any:
+    """DBC: mean_i (|z_i - z_j|_1 - |r_i - r_j| - gamma W2(P_i, P_j))^2, with no gradient through the target.
+
+    j is half a batch away from i, and so in another run.
+    """
+
+    def other(values: Any) -> Any:
+        return ops.roll(values, ops.shape(z)[0] // 2, axis=0)
+
+    w2 = ops.sqrt(ops.sum(ops.square(mean - other(mean)) + ops.square(deviation - other(deviation)), axis=1))
+    target = ops.stop_gradient(ops.abs(earned - other(earned)) + gamma * w2)
+    return masked_mean(ops.square(ops.sum(ops.abs(z - other(z)), axis=1) - target), mask * other(mask))

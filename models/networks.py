@@ -27,6 +27,20 @@ def dense(units: int, name: str, seed: int, dtype: str, activation: str | None =
     return keras.layers.Dense(units, activation, kernel_initializer=initializer(seed, name), dtype=dtype, name=name)
 
 
+class ByAction(keras.layers.Layer):
+    """A function of an embedding [B, k] and a one-hot action [B, A], with one hidden layer."""
+
+    def __init__(self, actions: int, outputs: int, name: str, seed: int) -> None:
+        super().__init__(dtype="float32", name=name)
+        self._shape = (-1, actions, outputs)
+        self.hidden = dense(256, f"{name}_hidden", seed, "float32", "relu")
+        self.head = dense(actions * outputs, f"{name}_head", seed, "float32")
+        self.built = True
+
+    def call(self, z: Any, action: Any) -> Any:
+        return ops.sum(ops.reshape(self.head(self.hidden(z)), self._shape) * action[:, :, None], axis=1)
+
+
 class Trunk(keras.layers.Layer):
     """frames [R, T + stack - 1, *frame_shape] -> hidden [R, T, H]."""
 
@@ -50,6 +64,10 @@ class Trunk(keras.layers.Layer):
         widths = recipe.hidden if is_image(spec) else (256, 256)
         self.hidden = [dense(width, f"{name}_dense{i}", seed, dtype, "relu") for i, width in enumerate(widths)]
         self.built = True
+
+    def set_scaling(self, mean: Array, scale: Array) -> None:
+        self.mean.assign(mean)
+        self.scale.assign(scale)
 
     def call(self, frames: Any) -> Any:
         spec = self._spec

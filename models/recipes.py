@@ -1,11 +1,17 @@
 """What to train: the network, the weights of the losses, and the batches."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from phistore.spec import Json
+import numpy as np
 
-DQN_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+from phistore.errors import require_range
+from phistore.featurestore.fourier import MAX_FEATURES
+from phistore.featurestore.samples import permuted
+from phistore.spec import Array, Json
+
+if TYPE_CHECKING:
+    from phistore.featurestore.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Recipe:
     contrastive_weight: float
     reward_weight: float
     reward_features: int
-    """How many columns of phi the reward head reads."""
+    """How many columns of phi the reward head reads. With 0 it is a small network on f."""
     behaviour_weight: float
     """The weight of predicting the logged action from f(s)."""
     runs: int
@@ -29,34 +35,58 @@ class Recipe:
     learning_rate: float
     embedding: int = 256
     features: int = 8192
+    latent_model: Literal["deepmdp", "dbc"] | None = None
+    recency: float = 1.0
+    """Runs start at u^(1 / recency) of the way through the data, for a uniform u. 1 draws all rows alike."""
+
+    def __post_init__(self) -> None:
+        require_range("--embedding", self.embedding, 1, 4096)
+        require_range("--features", self.features, 1, MAX_FEATURES)
+        require_range("--recency", self.recency, 1, 100)
 
     @classmethod
     def from_json(cls, value: Json) -> "Recipe":
         return cls(**{key: _frozen(item) for key, item in value.items()})
+
+    def suited_to(self, dataset: "Rows") -> "Recipe":
+        """Later rows are nearer the teacher only in the log of one agent's training."""
+        sources = dataset.artifact.details["sources"]
+        return self if len(sources) == 1 and sources[0].get("training_log") else replace(self, recency=1.0)
+
+    def loss_weights(self) -> dict[str, float]:
+        """The terms that are computed on offline data. The spread of f is only logged, to show a collapse."""
+        own = {"contrastive": self.contrastive_weight, "reward": self.reward_weight, "behaviour": self.behaviour_weight}
+        latent = {"transition": 1.0, "latent_reward": 1.0, "spread": 0.0} if self.latent_model else {}
+        bisimulation = {"bisimulation": 0.5} if self.latent_model == "dbc" else {}
+        return {name: weight for name, weight in own.items() if weight} | latent | bisimulation
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
+_DQN_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _DEFAULT = Recipe(
     convolutions=((16, 8, 4), (32, 4, 2)),
     hidden=(256,),
     shared_trunk=True,
     centre_inputs=True,
-    contrastive_weight=0.1,
+    contrastive_weight=0.02,
     reward_weight=1.0,
     reward_features=512,
     behaviour_weight=1.0,
     runs=64,
     run_length=4,
     learning_rate=5e-4,
+    recency=6.0,
 )
+NETWORK_ONLY = replace(_DEFAULT, contrastive_weight=0.0, reward_weight=0.0, behaviour_weight=0.0)
+"""The baselines start from this, so that they have the default's network, input scaling and batches."""
 RECIPES = {
     "default": _DEFAULT,
-    "large": replace(_DEFAULT, convolutions=DQN_CONVOLUTIONS, hidden=(512,), runs=128, run_length=2),
+    "large": replace(_DEFAULT, convolutions=_DQN_CONVOLUTIONS, hidden=(512,), runs=128, run_length=2),
     "paper": Recipe(
-        convolutions=DQN_CONVOLUTIONS,
+        convolutions=_DQN_CONVOLUTIONS,
         hidden=(512, 512),
         shared_trunk=False,
         centre_inputs=False,
@@ -68,7 +98,32 @@ RECIPES = {
         run_length=64,
         learning_rate=1e-4,
     ),
+    "no-contrastive": replace(_DEFAULT, contrastive_weight=0.0),
+    "energy": replace(NETWORK_ONLY, contrastive_weight=100.0, reward_weight=1.0, reward_features=0),
+    "deepmdp": replace(NETWORK_ONLY, latent_model="deepmdp"),
+    "dbc": replace(NETWORK_ONLY, latent_model="dbc"),
 }
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    """`count` single steps from the last `last`. Every method that is given these gets the same states."""
+
+    last: int | None
+    count: int
+    seed: int
+    hold_out: bool = False
+    """Train on four fifths, and stop when the likelihood of the rest no longer improves."""
+
+    def rows(self, source: "Rows") -> Array:
+        """Positions in `source`, in a random order."""
+        pool = min(self.last or len(source), len(source))
+        return len(source) - pool + permuted(np.arange(self.count), pool, self.seed)
+
+
+def fitted_count(demonstrations: int) -> int:
+    """How many are fitted while the last fifth is held out."""
+    return demonstrations - max(1, round(demonstrations / 5))
 
 
 @dataclass(frozen=True)
@@ -77,15 +132,22 @@ class Training:
 
     recipe: Recipe
     steps: int
+    exclude_first: int
     exclude_last: int
     seed: int
+    demonstrations: Demonstrations | None = None
 
 
 @dataclass(frozen=True)
 class Hardware:
     """How to run a training. Changing these changes at most the rounding, so a run can be resumed under others."""
 
-    device: str
-    precision: str
-    xla: bool | None
-    checkpoint_seconds: float
+    device: str = "auto"
+    precision: str = "auto"
+    xla: bool | None = None
+    checkpoint_seconds: float = 10
+
+
+def default_steps(recipe: Recipe, rows: int) -> int:
+    """Four passes over the data, within bounds: more passes overfit the behaviour head."""
+    return min(max(4 * rows // (recipe.runs * recipe.run_length), 1_000), 10_000)

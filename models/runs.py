@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from phistore.featurestore.chunks import CHUNK_STEPS, Chunk
+from phistore.featurestore.chunks import Chunk
 from phistore.featurestore.dataset import Dataset
+from phistore.models.recipes import Recipe
 from phistore.spec import Array, Spec
 
 
@@ -21,18 +22,20 @@ def blank_batch(spec: Spec, runs: int, length: int) -> dict[str, Array]:
 
 
 class RunSampler:
-    """Draws runs of consecutive steps from the first `rows` rows. Every row is equally likely to be in one."""
+    """Draws runs of consecutive steps from a range of rows, less the chunk that its start cuts."""
 
-    def __init__(self, dataset: Dataset, rows: int, runs: int, length: int, seed: int) -> None:
-        assert CHUNK_STEPS % length == 0
-        self._dataset, self._rows, self._runs, self._length, self._seed = dataset, rows, runs, length, seed
-        self._chunk_steps = np.diff(dataset.chunk_rows.clip(max=rows))
+    def __init__(self, dataset: Dataset, rows: range, recipe: Recipe, seed: int) -> None:
+        length = recipe.run_length
+        self._dataset, self._rows, self._seed = dataset, rows.stop, seed
+        self._runs, self._length, self._recency = recipe.runs, length, recipe.recency
+        self._chunk_steps = np.diff(dataset.chunk_rows.clip(max=rows.stop)) * (dataset.chunk_rows[:-1] >= rows.start)
         # Runs tile each chunk. Runs that could start anywhere would undersample the ends, where final rewards are.
         self._tiles = np.r_[0, np.cumsum(-(-self._chunk_steps // length))]
 
     def batch(self, step: int) -> dict[str, Array]:
         spec, total = self._dataset.spec, int(self._tiles[-1])
-        tiles = np.random.default_rng([self._seed, step]).choice(total, self._runs, replace=total < self._runs)
+        place = np.random.default_rng([self._seed, step]).random(self._runs) ** (1 / self._recency)
+        tiles = np.minimum((place * total).astype(np.int64), total - 1)
         batch = blank_batch(spec, self._runs, self._length)
         for run, (tile, number) in enumerate(zip(tiles, self._tiles.searchsorted(tiles, "right") - 1, strict=True)):
             chunk = self._dataset.chunk(number)
@@ -53,6 +56,6 @@ class RunSampler:
 
     def chunks(self, count: int) -> Iterator[tuple[Chunk, int]]:
         """A seeded sample of chunks, each with the number of its steps that may be used."""
-        usable = int(np.count_nonzero(self._chunk_steps))
-        for number in np.sort(np.random.default_rng([self._seed, count, 1]).choice(usable, min(count, usable), False)):
+        usable, rng = np.flatnonzero(self._chunk_steps), np.random.default_rng([self._seed, count, 1])
+        for number in np.sort(rng.choice(usable, min(count, len(usable)), replace=False)):
             yield self._dataset.chunk(number), int(self._chunk_steps[number])

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -17,16 +16,17 @@ from phistore.featurestore.fourier import Projection
 from phistore.featurestore.job import Job
 from phistore.models.backend import find_device, keras, placement, quiet
 from phistore.models.checkpoints import Checkpoints
+from phistore.models.demonstrations import DemoSampler
 from phistore.models.encoder import WEIGHTS, Network
 from phistore.models.networks import is_image, values_of
 from phistore.models.objective import Objective
 from phistore.models.recipes import Hardware, Training
 from phistore.models.runs import RunSampler
 from phistore.models.speed import choose_speed
+from phistore.models.watcher import LOG_STEPS, Watcher, state_of
 from phistore.progress import bar, note
 from phistore.spec import Array, Spec
 
-_LOG_STEPS = 10
 _SAMPLED_CHUNKS = 256
 
 
@@ -36,20 +36,28 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
     if recipe.runs % len(devices):
         raise PhistoreError(f"A batch of {recipe.runs} runs does not divide among {len(devices)} devices. Hide some.")
     speed = choose_speed(spec, recipe, kind, devices[0], hardware.precision, hardware.xla)
-    sampler = RunSampler(dataset, len(dataset) - config.exclude_last, recipe.runs, recipe.run_length, config.seed)
+    sampler = RunSampler(dataset, range(config.exclude_first, len(dataset) - config.exclude_last), recipe, config.seed)
+    demos = config.demonstrations and DemoSampler(dataset, config.demonstrations, config.seed)
+    validate = demos.held_out_nll if demos and config.demonstrations and config.demonstrations.hold_out else None
+
+    def batch_at(step: int) -> dict[str, Array]:
+        return (sampler.batch(step) if recipe.loss_weights() else {}) | (demos.batch(step) if demos else {})
+
     job.begin()
     checkpoints = Checkpoints(job.work, job.out / "logs")
     with placement(kind, len(devices)):
         with quiet():
-            model = Objective(spec, recipe, config.seed, speed.precision)
-        model.set_input_scaling(*_input_scaling(spec, sampler, recipe.centre_inputs))
+            model = Objective(spec, recipe, config.seed, speed.precision, imitate=bool(demos))
+        model.set_input_scaling(*input_scaling(spec, sampler, recipe.centre_inputs))
         model.compile(keras.optimizers.Adam(recipe.learning_rate), jit_compile=speed.xla, auto_scale_loss=False)
         model.optimizer.build(model.trainable_variables)
-        checkpoints.restore(_state(model))
+        checkpoints.restore(state_of(model))
         if checkpoints.step:
             note(f"train: resuming at step {checkpoints.step:,} of {config.steps:,}.")
         if checkpoints.step < config.steps:
-            _run(model, sampler, checkpoints, config, hardware.checkpoint_seconds, f"train {job.name}")
+            with bar(f"train {job.name}", config.steps, "updates", checkpoints.step) as progress:
+                watcher = Watcher(checkpoints, config, hardware.checkpoint_seconds, progress, validate)
+                _run(model, batch_at, checkpoints.step, config.steps, watcher)
 
     f = values_of(model.f.weights)
     heads = values_of([weight for weight in model.weights if not any(weight is own for own in model.f.weights)])
@@ -66,15 +74,13 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
         "device": {"names": devices, "backend": keras.backend.backend(), **asdict(speed)},
         "losses": {name.removeprefix("loss/"): value for name, value in last.items() if name.startswith("loss/")},
     }
+    if validate:
+        details["held_out_nll"], details["best_step"] = checkpoints.best()
     id = digest("encoder", dataset.artifact.id, *f.values(), *heads.values(), *vars(projection).values())
     return job.publish(id, asdict(config), details)
 
 
-def _state(model: Any) -> list[Any]:
-    return [*model.weights, *model.optimizer.variables]
-
-
-def _input_scaling(spec: Spec, sampler: RunSampler, centre: bool) -> tuple[Array, Array]:
+def input_scaling(spec: Spec, sampler: RunSampler, centre: bool) -> tuple[Array, Array]:
     """A ball is a pixel or two on a constant background, and is hard to see until that is subtracted."""
     if not centre:
         return np.zeros(spec.frame_shape), np.full(spec.frame_shape, 1 / 255 if spec.dtype == "uint8" else 1.0)
@@ -89,61 +95,15 @@ def _input_scaling(spec: Spec, sampler: RunSampler, centre: bool) -> tuple[Array
     return mean, 0.5 / np.sqrt(np.where(variance > 1e-12, variance, 0.25))
 
 
-def _run(
-    model: Any, sampler: RunSampler, checkpoints: Checkpoints, config: Training, seconds: float, label: str
-) -> None:
-    failures: list[BaseException] = []
-
+def _run(model: Any, batch_at: Callable[[int], dict[str, Array]], first: int, last: int, watcher: Watcher) -> None:
     def batches() -> Iterator[tuple[dict[str, Array]]]:
-        # An error raised here would come back wrapped by the backend, so it is handed to the callback instead.
-        batch = sampler.batch(first)
+        batch = batch_at(first)
         for step in itertools.count(first + 1):
             yield (batch,)
             try:
-                batch = sampler.batch(step)
+                batch = batch_at(step)
             except (PhistoreError, OSError) as error:
-                failures.append(error)
+                watcher.failure = error
 
-    first = checkpoints.step
-    with bar(label, config.steps, "updates", first) as progress:
-        watcher = _Watcher(checkpoints, config, seconds, progress, failures)
-        epochs = math.ceil((config.steps - first) / _LOG_STEPS)
-        model.fit(batches(), epochs=epochs, steps_per_epoch=_LOG_STEPS, callbacks=[watcher], shuffle=False, verbose=0)
-
-
-class _Watcher(keras.callbacks.Callback):
-    """Logs after each short epoch, saves now and then, and stops at the last step."""
-
-    def __init__(
-        self, checkpoints: Checkpoints, config: Training, seconds: float, progress: Any, failures: list[BaseException]
-    ) -> None:
-        super().__init__()
-        self._checkpoints, self._config, self._seconds = checkpoints, config, seconds
-        self._progress, self._failures = progress, failures
-        self._step = checkpoints.step
-        self._saved = self._began = time.monotonic()
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._began = time.monotonic()
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._failures:
-            raise self._failures[0]
-        self._step += 1
-        self._progress.update()
-        if self._step == self._config.steps:
-            self.model.stop_training = True
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        losses = {f"loss/{'total' if name == 'loss' else name}": float(value) for name, value in logs.items()}
-        if not all(map(math.isfinite, losses.values())):
-            raise PhistoreError(
-                f"Training diverged by step {self._step}. Check the scale of the rewards and observations."
-            )
-        recipe, now = self._config.recipe, time.monotonic()
-        transitions = (self._step - self._checkpoints.step) * recipe.runs * recipe.run_length
-        self._checkpoints.record(self._step, {**losses, "transitions_per_second": transitions / (now - self._began)})
-        self._progress.set_postfix(loss=f"{losses['loss/total']:.3f}", refresh=False)
-        if now >= self._saved + self._seconds or self._step == self._config.steps:
-            self._checkpoints.save(_state(self.model))
-            self._saved = time.monotonic()
+    epochs = math.ceil((last - first) / LOG_STEPS)
+    model.fit(batches(), epochs=epochs, steps_per_epoch=LOG_STEPS, callbacks=[watcher], shuffle=False, verbose=0)

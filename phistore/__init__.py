@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from phistore.commands.catalogue import show as show
     from phistore.commands.catalogue import verify as verify
     from phistore.commands.conversion import convert as convert
+    from phistore.commands.diagnosis import diagnose as diagnose
     from phistore.commands.evaluation import evaluate as evaluate
     from phistore.commands.learning import materialize as materialize
     from phistore.commands.learning import train as train
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from phistore.commands.policies import lcb as lcb
     from phistore.errors import DamagedError as DamagedError
     from phistore.errors import PhistoreError as PhistoreError
+    from phistore.experiments.comparison import compare as compare
+    from phistore.experiments.comparison import report as report
     from phistore.experiments.demo import demo as demo
     from phistore.featurestore.dataset import Dataset as Dataset
     from phistore.featurestore.store import Store as Store
@@ -33,10 +36,12 @@ _HOMES = {
     "commands.browsing": ("export", "gif", "neighbours", "select"),
     "commands.catalogue": ("delete", "list", "show", "verify"),
     "commands.conversion": ("convert",),
+    "commands.diagnosis": ("diagnose",),
     "commands.evaluation": ("evaluate",),
     "commands.learning": ("materialize", "train"),
     "commands.policies": ("bc", "lcb"),
     "errors": ("DamagedError", "PhistoreError"),
+    "experiments.comparison": ("compare", "report"),
     "experiments.demo": ("demo",),
     "featurestore.dataset": ("Dataset",),
     "featurestore.store": ("Store",),

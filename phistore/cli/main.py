@@ -16,6 +16,7 @@ _EXTRAS = {
     "pipelines": ("apache_beam", "zlib_ng"),
     "train": ("keras", "tensorflow", "tensorboard", "platformdirs", "threadpoolctl"),
     "envs": ("ale_py", "gymnasium", "cv2", "scipy"),
+    "report": ("matplotlib", "jinja2"),
     "minari": ("minari", "h5py"),
 }
 
@@ -26,6 +27,8 @@ def main() -> None:
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the result
             result = getattr(phistore, command)(**arguments)
         print(json.dumps(result) if as_json else render(command, result), flush=True)
+        if command == "compare" and result["failed"]:
+            _fail(f"{result['failed']} cells failed. The same command tries them again.")
     except UsageError as error:
         _fail(str(error), 2)
     except PhistoreError as error:

@@ -3,17 +3,18 @@
 import argparse
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import phistore
 from phistore.errors import PhistoreError
 
 COMMANDS = (
-    *("demo", "convert", "train", "materialize", "bc", "lcb", "evaluate"),
+    *("demo", "convert", "train", "materialize", "bc", "lcb", "evaluate", "diagnose", "compare", "report"),
     *("list", "show", "verify", "delete", "select", "export", "neighbours", "gif"),
 )
 _NOT_FLAGS = {("evaluate", "encoder"), ("evaluate", "make_env")}
+_MANY = {("convert", "source"), ("compare", "games")}
 _STORE_HELP = "The store's folder. By default $PHISTORE_HOME, else ./phistore-data."
 
 
@@ -69,32 +70,30 @@ def _add_command(commands: Any, name: str, function: Callable[..., Any]) -> None
             parser.epilog = "Beam's own flags go last, after --."
         elif (name, parameter.name) not in _NOT_FLAGS:
             text = re.sub(r" ?From Python, [^.]*\.", "", " ".join(helps.get(parameter.name, "").split()))
-            _add_parameter(
-                parser, parameter, text.replace("%", "%%"), many=(name, parameter.name) == ("convert", "source")
-            )
+            _add_parameter(parser, parameter, text.replace("%", "%%"), many=(name, parameter.name) in _MANY)
     parser.add_argument("--json", action="store_true", help="Print one JSON value.")
 
 
 def _add_parameter(parser: argparse.ArgumentParser, parameter: inspect.Parameter, text: str, many: bool) -> None:
     """An annotation's first member gives the type. Those written as strings stand for names and paths."""
     kind, default = parameter.annotation, parameter.default
-    if get_origin(kind) not in (None, Literal, list):
+    if get_origin(kind) not in (None, Literal, Sequence):
         kind = get_args(kind)[0]
     options: dict[str, Any] = {"help": text}
     if kind is bool:
         options["action"] = "store_true" if default is False else argparse.BooleanOptionalAction
     elif get_origin(kind) is Literal:
         options["choices"] = get_args(kind)
-    elif get_origin(kind) is list:
-        options |= {"type": get_args(kind)[0], "nargs": "+", "metavar": "N"}
+    elif get_origin(kind) is Sequence:
+        options |= {"type": get_args(kind)[0], "nargs": "+", "metavar": "N" if get_args(kind)[0] is int else "NAME"}
     elif kind in (int, float):
         options |= {"type": kind, "metavar": "N" if kind is int else "X"}
     required = default is inspect.Parameter.empty
     if not required and default is not None and kind is not bool:
-        options["help"] += f" [{default}]"
+        options["help"] += f" [{' '.join(map(str, default)) if isinstance(default, tuple) else default}]"
     if parameter.kind is inspect.Parameter.KEYWORD_ONLY:
         flag = f"--{parameter.name.replace('_', '-')}"
         parser.add_argument(flag, required=required, default=None if required else default, **options)
     else:
         options |= {"metavar": parameter.name.upper(), "nargs": "+" if many else None if required else "?"}
-        parser.add_argument(parameter.name, **options)
+        parser.add_argument(parameter.name, default=None if required else default, **options)

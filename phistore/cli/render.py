@@ -1,5 +1,6 @@
 """Results as text for a terminal."""
 
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -127,12 +128,50 @@ def _demo(result: dict[str, Any]) -> str:
     return f"{result['game']}\n\n{_table(rows)}\n\nRead the stored features from Python:\n\n{code}"
 
 
+def _comparison(result: dict[str, Any]) -> str:
+    games = dict.fromkeys(game for row in result["rows"] for game in row["scores"])
+    rows = [
+        {
+            **{key: row[key] for key in ("method", "demos")},
+            **{game: row["scores"].get(game) for game in games},
+            "normalised mean": row["mean"],
+            "IQM": row["iqm"],
+            "cells": ", ".join(f"{row[status]} {status}" for status in ("done", "failed", "pending") if row[status]),
+        }
+        for row in result["rows"]
+    ]
+    if "html" in result:
+        return f"{_table(rows)}\n\nWrote {result['html']} and {result['csv']}"
+    return f"{_table(rows)}\n\nFor a page with figures: phistore report {shlex.quote(result['out'])}"
+
+
+def _diagnose(result: dict[str, Any]) -> str:
+    measures = {name: {"largest_share": one["spectrum"][0], **one} for name, one in result["measures"].items()}
+    keys = [key for key in measures["phi"] if key != "spectrum"]
+    rows = [
+        {"": key.replace("_", " "), **{name: _rounded(values[key]) for name, values in measures.items()}}
+        for key in keys
+    ]
+    head = (
+        f"{result['table']}: {result['transitions']:,} transitions of the last {result['last']:,} steps. "
+        f"The commonest action's share is {result['commonest_action']:.2f}."
+    )
+    return "\n".join([head, "", _table(rows), "", *(result["findings"] or ["No known fault shows."])])
+
+
+def _rounded(value: float | None) -> float | None:
+    return value and round(value, 2)
+
+
 _RENDERERS: dict[str, Callable[[Any], str]] = {
     "list": _list,
     "show": _show,
     "verify": _verify,
     "evaluate": _evaluate,
     "demo": _demo,
+    "diagnose": _diagnose,
+    "compare": _comparison,
+    "report": _comparison,
     "delete": lambda result: f"Deleted {', '.join(result['deleted'])}.",
     "neighbours": lambda result: _table(result["neighbours"]) if result["neighbours"] else "There is no other state.",
 }

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from phistore.errors import PhistoreError, require_range
@@ -17,7 +18,7 @@ def select(
     *,
     name: str,
     last: int | None = None,
-    episodes: list[int] | None = None,
+    episodes: Sequence[int] | None = None,
     min_return: float | None = None,
     top: float | None = None,
     sample: int | None = None,

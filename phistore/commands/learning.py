@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from phistore.errors import PhistoreError, require_choice, require_range
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from phistore.models.recipes import Recipe
     from phistore.spec import Array
 
-MAX_FEATURES = 65_536
 MAX_SEED = 2**32 - 1
 
 
@@ -23,9 +22,11 @@ def train(
     recipe: "str | Recipe" = "default",
     steps: int | None = None,
     exclude_last: int = 0,
+    exclude_first: int = 0,
     seed: int = 0,
     embedding: int | None = None,
     features: int | None = None,
+    recency: float | None = None,
     device: Literal["auto", "cpu", "gpu", "tpu"] = "auto",
     precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto",
     xla: bool | None = None,
@@ -38,12 +39,16 @@ def train(
         dataset: The dataset's name.
         name: The encoder's name.
         recipe: default; large, the same with DQN's network; or paper, Nachum and Yang's own.
+            For comparison: no-contrastive, energy, deepmdp and dbc.
         steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 10,000.
             0 gives an untrained encoder, as a control.
         exclude_last: Keep the last N steps out, so that the encoder never sees the demonstrations.
+        exclude_first: Keep the first N steps out, and the rest of the chunk that they end in.
         seed: Seeds the weights, the batches and the Fourier projection.
         embedding: The width of f. By default 256.
         features: The number of Fourier features. By default 8192.
+        recency: How much batches favour late steps; 1 draws all alike. By default 6 on the log of one agent's training,
+            and 1 on other data or with the paper's recipe.
         device: Where to train. auto takes all GPUs if there are any, and never looks for a TPU.
         precision: By default, whichever is measured faster on this device.
         xla: Whether to compile the step. By default, whichever is measured faster on this device.
@@ -51,12 +56,10 @@ def train(
         store: The store.
     """
     from phistore.commands.catalogue import summary
-    from phistore.featurestore.job import job
-    from phistore.featurestore.names import check_name
     from phistore.featurestore.store import Store
-    from phistore.models.recipes import RECIPES, Hardware, Training
+    from phistore.models.recipes import RECIPES, Hardware, Training, default_steps
+    from phistore.models.training import make_encoder
 
-    check_name(name)
     if isinstance(recipe, str):
         require_choice("--recipe", recipe, tuple(RECIPES))
         recipe = RECIPES[recipe]
@@ -64,22 +67,17 @@ def train(
     require_choice("--precision", precision, ("auto", "float32", "mixed_bfloat16"))
     require_range("--steps", steps, 0)
     require_range("--seed", seed, 0, MAX_SEED)
-    require_range("--embedding", embedding, 1, 4096)
-    require_range("--features", features, 1, MAX_FEATURES)
     require_range("--checkpoint-seconds", checkpoint_seconds, 0)
     opened = Store(store)
     data = opened.dataset(dataset)
-    require_range(f"--exclude-last, for the {len(data):,} steps of {dataset},", exclude_last, 0, len(data) - 2)
-    recipe = replace(recipe, embedding=embedding or recipe.embedding, features=features or recipe.features)
-    if steps is None:
-        steps = min(max(4 * (len(data) - exclude_last) // (recipe.runs * recipe.run_length), 1_000), 10_000)
-    config = Training(recipe, steps, exclude_last, seed)
-    with job(opened, "encoder", name, (data.artifact,), asdict(config)) as this:
-        if finished := this.finished():
-            return summary(finished)
-        from phistore.models.trainer import fit
-
-        return summary(fit(this, data, config, Hardware(device, precision, xla, checkpoint_seconds)))
+    given: dict[str, Any] = {"embedding": embedding, "features": features, "recency": recency}
+    recipe = replace(recipe.suited_to(data), **{key: value for key, value in given.items() if value is not None})
+    steps = default_steps(recipe, len(data) - exclude_first - exclude_last) if steps is None else steps
+    config, hardware = (
+        Training(recipe, steps, exclude_first, exclude_last, seed),
+        Hardware(device, precision, xla, checkpoint_seconds),
+    )
+    return summary(make_encoder(opened, data, name, config, hardware))
 
 
 def materialize(
@@ -111,6 +109,7 @@ def materialize(
         store: The store.
     """
     from phistore.commands.catalogue import summary
+    from phistore.featurestore.fourier import MAX_FEATURES
     from phistore.featurestore.names import check_name
     from phistore.featurestore.store import Store
     from phistore.pipelines.beam import Beam

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from phistore.commands.learning import MAX_SEED
-from phistore.errors import PhistoreError, require_range
+from phistore.errors import PhistoreError, require_choice, require_range
 
 if TYPE_CHECKING:
     from phistore.featurestore.job import Job
     from phistore.featurestore.store import StoreLike
     from phistore.featurestore.table import Table
-    from phistore.models.policy import Policy
+    from phistore.models.policy import Fit, Policy
 
-_MAX_DEMO_VALUES = 1 << 30
+MAX_DEMO_VALUES = 1 << 30
 """BC holds phi of its demonstrations in memory: at most 4 GiB."""
 
 
@@ -24,6 +24,7 @@ def bc(
     demos: int | None = None,
     last: int | None = None,
     selection: str | None = None,
+    policy: Literal["linear", "mlp"] = "linear",
     seed: int = 0,
     store: "StoreLike" = None,
 ) -> dict[str, Any]:
@@ -36,32 +37,29 @@ def bc(
             fewer, or the whole of a selection.
         last: Draw from the last N steps. By default 1,000,000, unless a selection is given.
         selection: Draw from a saved selection.
+        policy: linear is log-linear in phi. mlp has one hidden layer on the embedding, and needs Keras.
         seed: Seeds the draw. The same seed gives the same states under any encoder.
         store: The store.
     """
-    import numpy as np
+    from phistore.models.recipes import Demonstrations
 
-    from phistore.featurestore.samples import permuted
-
+    require_choice("--policy", policy, ("linear", "mlp"))
     last = 1_000_000 if last is None and selection is None else last
 
-    def prepare(rows: "Table") -> tuple[dict[str, Any], "_Fit"]:
+    def prepare(rows: "Table") -> tuple[dict[str, Any], "Fit"]:
         count = demos if demos is not None else len(rows) if selection else min(10_000, len(rows))
-        require_range(
-            f"--demos, out of {len(rows):,} steps,", count, 2, min(len(rows), _MAX_DEMO_VALUES // rows.features)
-        )
+        most = min(len(rows), MAX_DEMO_VALUES // rows.features)
+        require_range(f"--demos, out of {len(rows):,} steps,", count, 2, most)
 
         def fit(_: "Job") -> tuple["Policy", dict[str, Any]]:
-            from phistore.models.bc import clone
-            from phistore.models.policy import Policy
+            from phistore.models.bc import clone_embeddings
 
-            order = permuted(np.arange(count), len(rows), seed)
-            # From the embedding, so that both layouts give one policy.
-            phi = rows.projection.expand(rows.embedding[order])
-            result = clone(phi, rows.action[order], rows.spec.actions, seed)
-            return Policy(result.weights, result.bias), result.report
+            order = Demonstrations(None, count, seed).rows(rows)
+            return clone_embeddings(
+                policy, rows.embedding[order], rows.action[order], rows.artifact.parent("encoder"), seed
+            )
 
-        return {"method": "bc", "demos": count}, fit
+        return {"method": "bc", "policy": policy, "demos": count}, fit
 
     return _make_policy(store, table, name, last, selection, seed, prepare)
 
@@ -100,7 +98,7 @@ def lcb(
     require_range("--kappa", kappa, 0)
     require_range("--ridge", ridge, 1e-6)
 
-    def prepare(rows: "Table") -> tuple[dict[str, Any], "_Fit"]:
+    def prepare(rows: "Table") -> tuple[dict[str, Any], "Fit"]:
         from phistore.models.lcb import Planning, plan
 
         # Each action has a d x d matrix, and planning holds three copies in float64.
@@ -112,9 +110,6 @@ def lcb(
     return _make_policy(store, table, name, last, selection, seed, prepare)
 
 
-_Fit = Callable[["Job"], tuple["Policy", dict[str, Any]]]
-
-
 def _make_policy(
     store: "StoreLike",
     table: str,
@@ -122,13 +117,12 @@ def _make_policy(
     last: int | None,
     selection: str | None,
     seed: int,
-    prepare: Callable[["Table"], tuple[dict[str, Any], _Fit]],
+    prepare: Callable[["Table"], tuple[dict[str, Any], "Fit"]],
 ) -> dict[str, Any]:
     from phistore.commands.catalogue import summary
-    from phistore.featurestore.files import digest
-    from phistore.featurestore.job import job
     from phistore.featurestore.names import check_name
     from phistore.featurestore.store import Store
+    from phistore.models.policy import make_policy
 
     check_name(name)
     require_range("--last", last, 1)
@@ -145,11 +139,4 @@ def _make_policy(
         raise PhistoreError(f"A policy needs at least 2 steps, and these rows of {table} are {len(rows)}.")
     settings, fit = prepare(rows)
     config = {**settings, "last": last, "seed": seed}
-    with job(opened, "policy", name, tuple(parents), config) as this:
-        if finished := this.finished():
-            return summary(finished)
-        this.begin()
-        policy, report = fit(this)
-        policy.save(this.out)
-        id = digest("policy", [parent.id for parent in parents], config, *policy.arrays().values())
-        return summary(this.publish(id, config, {"spec": rows.spec.to_json(), **report}))
+    return summary(make_policy(opened, name, tuple(parents), config, fit))

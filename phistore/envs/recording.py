@@ -49,7 +49,11 @@ class Recording:
     def _check(self, game: Game) -> None:
         if any(array.dtype.kind not in "iu" for array in (self.action, self.delay, self.length, self.frames_crc32)):
             raise ValueError("its actions, delays, lengths and checksums must be integers")
-        episodes = {array.shape for array in (self.length, self.game_over, self.frames_crc32)}
+        if self.final_policy.dtype != bool or not np.isfinite(self.score).all():
+            raise ValueError("final_policy must be booleans, and its scores numbers")
+        episodes = {
+            array.shape for array in (self.length, self.score, self.game_over, self.final_policy, self.frames_crc32)
+        }
         if episodes != {(self.length.size,)} or {self.action.shape, self.delay.shape} != {(self.length.sum(),)}:
             raise ValueError("its arrays differ in length")
         if not 0 < self.length.min() <= self.length.max() <= MAX_STEPS:

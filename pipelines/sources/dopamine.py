@@ -187,7 +187,12 @@ class DopamineSource:
         gaps = sorted(self._gaps)
         if gaps and request.checkpoints is None:
             note(f"{self._folder}: the log has a gap after checkpoint {', '.join(map(str, gaps))}; no step crosses it.")
-        facts = {"format": "dopamine", "checkpoints": [c.number for c in needed], "gaps_after": gaps}
+        facts = {
+            "format": "dopamine",
+            "training_log": True,
+            "checkpoints": [c.number for c in needed],
+            "gaps_after": gaps,
+        }
         ends = sorted(self._ends)
         ended_in = [self._ends[ends[bisect.bisect_left(ends, p.episode.address[0] + p.episode.length)]] for p in chosen]
         return Plan(self._game.spec(legacy_rom=True, frame_shape=shapes[0]), parts, facts, ended_in)

@@ -58,4 +58,12 @@ class RecordingSource:
 
     def plan(self, chosen: Sequence[Placed], request: Request) -> Plan:
         parts = [RecordingPart(self._game, group, (InputFile.of(self._path),)) for group in in_groups(chosen)]
-        return Plan(self._game.spec(legacy_rom=False), parts, {"format": "recording"})
+        recording = Recording.load(self._path, self._game)
+        teachers = [placed for placed in chosen if recording.final_policy[placed.episode.address[0]]]
+        facts = {
+            "format": "recording",
+            "training_log": True,
+            "teacher_steps": sum(placed.steps for placed in teachers),
+            "teacher_score": float(recording.score[recording.final_policy].mean()) if teachers else None,
+        }
+        return Plan(self._game.spec(legacy_rom=False), parts, facts)

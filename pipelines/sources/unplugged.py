@@ -159,7 +159,13 @@ class UnpluggedSource:
             UnpluggedPart(tuple(episodes), alignment == "early", (InputFile.of(self._paths[index]),))
             for index, episodes in by_file.items()
         ]
-        facts = {"format": "rl_unplugged", "schema": schemas[0], "rewards": alignment, "rewards_decided_by": reason}
+        facts = {
+            "format": "rl_unplugged",
+            "training_log": checkpoints[0] >= 0,
+            "schema": schemas[0],
+            "rewards": alignment,
+            "rewards_decided_by": reason,
+        }
         return Plan(self._game.spec(legacy_rom=True), parts, facts, checkpoints)
 
     def _alignment(self, schema: str, asked: str) -> tuple[str, str]:

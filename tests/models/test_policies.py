@@ -12,10 +12,10 @@ def test_bc_reaches_the_optimum_of_its_regularised_likelihood():
     phi = np.cos(rng.normal(size=(1500, 5)) @ rng.normal(0, 0.5, (5, 600)) + rng.uniform(0, 6, 600)).astype("float32")
     chance = softmax(phi @ rng.normal(0, 0.2, (600, 3)), axis=1)
     action = (rng.random((1500, 1)) > chance.cumsum(1)).sum(1)
-    result = clone(phi.copy(), action, 4, 0)  # the fourth action never occurs
+    result, report = clone(phi.copy(), action, 4, 0)  # the fourth action never occurs
     fitted = softmax(phi.astype(float) @ result.weights + result.bias, axis=1)
     error = (fitted - np.eye(4)[action]) / 1500
-    assert np.abs(phi.T @ error + result.report["ridge"] * result.weights).max() < 1e-4
+    assert np.abs(phi.T @ error + report["ridge"] * result.weights).max() < 1e-4
     assert np.abs(error.sum(0)).max() < 1e-4
     assert np.abs(fitted[:, :3] - chance).mean() < 0.05 and fitted[:, 3].max() < 0.01
 
@@ -23,9 +23,7 @@ def test_bc_reaches_the_optimum_of_its_regularised_likelihood():
 def test_bc_chooses_a_strong_ridge_for_noise_and_a_weak_one_for_signal():
     rng = np.random.default_rng(0)
     phi = rng.normal(size=(1000, 20)).astype("float32")
-    noise, signal = (
-        clone(phi.copy(), action, 2, 0).report for action in (rng.integers(0, 2, 1000), (phi[:, 0] > 0) * 1)
-    )
+    noise, signal = (clone(phi.copy(), action, 2, 0)[1] for action in (rng.integers(0, 2, 1000), (phi[:, 0] > 0) * 1))
     assert noise["ridge"] >= 0.1 and signal["ridge"] <= 1e-3
     assert noise["held_out_accuracy"] < 0.6 < 0.95 < signal["held_out_accuracy"]
 

@@ -17,8 +17,9 @@ TINY = {"embedding": 8, "features": 32}
 @pytest.mark.parametrize("length", [2, 64])
 def test_batches_hold_true_transitions_and_none_of_the_excluded_steps(small, expected, length):
     rows, dataset = len(expected["action"]) - 500, small.dataset("pong")
+    recipe = replace(phistore.RECIPES["paper"], runs=512 // length, run_length=length)
     row_of = {state.tobytes(): row for row, state in enumerate(expected["state"])}
-    sampler, counts = RunSampler(dataset, rows, 512 // length, length, 0), np.zeros(len(dataset))
+    sampler, counts = RunSampler(dataset, range(rows), recipe, 0), np.zeros(len(dataset))
     for batch in map(sampler.batch, range(100)):
         for run, t in zip(*np.nonzero(batch["real"]), strict=True):
             state, after = (np.stack(list(batch["frames"][run, u : u + 4]), -1).tobytes() for u in (t, t + 1))
@@ -32,6 +33,19 @@ def test_batches_hold_true_transitions_and_none_of_the_excluded_steps(small, exp
             assert row_of.get(after) == (row + 1 if batch["has_next"][run, t] else None)
     assert counts[:rows].min() > 0 and counts[rows:].sum() == 0
     assert counts[:rows][expected["terminated"][:rows]].mean() == pytest.approx(counts[:rows].mean(), rel=0.2)
+
+
+def test_recency_favours_late_rows_but_only_in_a_training_log(small, expected):
+    dataset, default = small.dataset("pong"), phistore.RECIPES["default"]
+    row_of = {state.tobytes(): row for row, state in enumerate(expected["state"])}
+    sampler = RunSampler(dataset, range(1000, len(dataset)), replace(default.suited_to(dataset), runs=2000), 0)
+    rows = np.array([row_of[np.stack(list(run[:4]), -1).tobytes()] for run in sampler.batch(0)["frames"]])
+    assert rows.min() >= 1000
+    assert (np.median(rows) - 1000) / (len(dataset) - 1000) == pytest.approx(0.5 ** (1 / 6), abs=0.02)
+    phistore.convert(
+        [{"observations": [[1]], "actions": [0], "rewards": [0], "terminated": True}], name="b", store=small
+    )
+    assert default.suited_to(small.dataset("b")).recency == 1
 
 
 def test_excluded_steps_have_no_effect_on_the_weights(tmp_path, store):

@@ -1,0 +1,49 @@
+"""Behaviour cloning with one hidden layer on the embedding: the policy of the paper's energy-based variant."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from phistore.models.backend import keras, quiet
+from phistore.models.networks import dense
+from phistore.models.policy import Policy
+from phistore.models.recipes import fitted_count
+from phistore.progress import bar
+from phistore.spec import Array, Json
+
+_HIDDEN, _BATCH = 512, 256
+_ROUND, _MAX_ROUNDS, _PATIENCE = 20, 100, 8
+"""The held-out likelihood is checked after each round of updates."""
+
+
+def clone_mlp(embedding: Array, action: Array, actions: int, seed: int) -> tuple[Policy, Json]:
+    """The last fifth chooses the number of updates; the policy is then fitted on all."""
+    x, split = embedding.astype(np.float32), fitted_count(len(action))
+    tried: list[tuple[float, int, float]] = []
+    with bar("bc", 2 * _MAX_ROUNDS, "rounds") as progress:
+        for number, policy in enumerate(_rounds(x[:split], action[:split], actions, seed)):
+            log_p = special.log_softmax(policy.scores(x[split:]), axis=1)
+            nll = -log_p[np.arange(len(log_p)), action[split:]].mean()
+            tried.append((float(nll), number, float(np.mean(log_p.argmax(1) == action[split:]))))
+            progress.update()
+            if number == min(tried)[1] + _PATIENCE:
+                break
+        nll, best, accuracy = min(tried)
+        policy = next(itertools.islice(_rounds(x, action, actions, seed), best, None))
+        progress.update(2 * _MAX_ROUNDS - len(tried))
+    return policy, {"updates": (best + 1) * _ROUND, "held_out_nll": nll, "held_out_accuracy": accuracy}
+
+
+def _rounds(x: Array, action: Array, actions: int, seed: int) -> Iterator[Policy]:
+    with quiet():
+        layers = [dense(_HIDDEN, "hidden", seed, "float32", "relu"), dense(actions, "logits", seed, "float32")]
+        model = keras.Sequential(layers)
+    model.compile(keras.optimizers.Adam(1e-3), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    rng = np.random.default_rng(seed)
+    for _ in range(_MAX_ROUNDS):
+        for chosen in rng.integers(len(x), size=(_ROUND, _BATCH)):
+            model.train_on_batch(x[chosen], action[chosen])
+        first, first_bias, weights, bias = model.get_weights()
+        yield Policy(weights, bias, on_embedding=True, hidden=np.vstack([first, first_bias]))
