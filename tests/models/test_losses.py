@@ -54,7 +54,7 @@ def test_the_whole_loss_equals_a_literal_numpy_version(name):
     if name != "paper":
         kernel, bias = model.behaviour_head.get_weights()
         literal["behaviour"] = np.mean([-log_softmax(f[i] @ kernel + bias)[a[i]] for i in steps])
-        total = 0.02 * literal["contrastive"] + literal["reward"] + literal["behaviour"]
+        total = 0.1 * literal["contrastive"] + literal["reward"] + literal["behaviour"]
     assert {key: float(value) for key, value in terms.items()} == pytest.approx(literal, rel=1e-4)
     assert float(sum(model.losses)) == pytest.approx(total, rel=1e-4)
     np.testing.assert_allclose(model.f_mean.numpy(), m, rtol=1e-3, atol=1e-8)
