@@ -4,6 +4,7 @@ Encoders and policies go to the store, where a rerun or another study finds them
 """
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,7 @@ class _Arena:
     dataset: Dataset
     last: int
     teacher: float | None
+    rom: str | None
 
     @classmethod
     def of(cls, store: Store, name: str, study: Study) -> "_Arena":
@@ -50,7 +52,12 @@ class _Arena:
         )
         if dataset.spec.environment is None:
             raise PhistoreError(f"{name} names no environment to score policies in. Convert it with --env.")
-        return cls(store, dataset, last, recorded.get("teacher_score") if game.teacher is None else game.teacher)
+        if dataset.spec.environment.kind == "atari":
+            from phistore.envs.atari import find_rom
+
+            find_rom(dataset.spec.environment, game.rom)  # refuses now what evaluation would refuse after training
+        teacher = recorded.get("teacher_score") if game.teacher is None else game.teacher
+        return cls(store, dataset, last, teacher, game.rom)
 
     def policy(self, label: str, method: Method, steps: int | None, count: int, seed: int) -> Artifact:
         name, demos = f"{split(self.dataset.artifact.ref)[0]}.{label}", Demonstrations(self.last, count, seed)
@@ -102,7 +109,9 @@ def run_study(store: Store, study: Study, out: Path) -> Json:
     cells = study.cells()
     for cell in cells:
         arena, method = arenas[cell["game"]], asdict(study.methods[cell["method"]])
-        cell["key"] = digest(arena.dataset.artifact.id, arena.last, method, cell, study.steps, study.episodes)
+        cell["key"] = digest(
+            arena.dataset.artifact.id, arena.last, arena.rom, method, cell, study.steps, study.episodes
+        )
 
     def save() -> Json:
         for name, game in games.items():
@@ -124,17 +133,16 @@ def run_study(store: Store, study: Study, out: Path) -> Json:
 
 
 def _random_key(arena: _Arena, study: Study) -> str:
-    return digest("random", arena.dataset.spec.to_json(), study.episodes)
+    return digest("random", arena.dataset.spec.to_json(), arena.rom, study.episodes)
 
 
 def _run_cell(arena: _Arena, study: Study, cell: Json, known: Json) -> Json:
     try:
         policy = arena.policy(cell["method"], study.methods[cell["method"]], study.steps, cell["demos"], cell["seed"])
+        play = partial(evaluate, policy.ref, episodes=study.episodes, rom=arena.rom, store=arena.store)
         if (key := _random_key(arena, study)) not in known:
-            known[key] = evaluate(
-                policy.ref, episodes=study.episodes, seed=_EVALUATION_SEED, epsilon=1, store=arena.store
-            )["mean"]
-        played = evaluate(policy.ref, episodes=study.episodes, seed=_EVALUATION_SEED + cell["seed"], store=arena.store)
+            known[key] = play(seed=_EVALUATION_SEED, epsilon=1)["mean"]
+        played = play(seed=_EVALUATION_SEED + cell["seed"])
     except PhistoreError as error:
         note(f"That cell failed: {error}")
         return {"status": "failed", "error": str(error)}

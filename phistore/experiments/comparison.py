@@ -61,11 +61,12 @@ def compare(
     return {"out": str(local_path(out)), "rows": rows, "failed": sum(row["failed"] for row in rows)}
 
 
-def report(results: str | os.PathLike[str] = "comparison") -> dict[str, Any]:
+def report(results: str | os.PathLike[str] = "comparison", *, store: "StoreLike" = None) -> dict[str, Any]:
     """Write a comparison's results.csv, a self-contained report.html, and its figures. It may still be running.
 
     Args:
         results: The folder that compare wrote to.
+        store: Taken as by every command, but a report needs none.
     """
     import csv
     from importlib.resources import files

@@ -42,6 +42,7 @@ class Game:
     """The teacher's steps: the encoder never sees them, and the demonstrations come from them."""
     teacher: float | None = None
     """The teacher's score."""
+    rom: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Study:
 
 
 _SETTINGS = {"games": dict, "methods": dict, "demos": list, "seeds": int, "episodes": int, "steps": int, "last": int}
-_GAME = {"last": int, "teacher": (int, float)}
+_GAME = {"last": int, "teacher": (int, float), "rom": str}
 _METHOD = {"like": str, "steps": int, "embedding": int, "features": int, "exclude_first": int}
 
 

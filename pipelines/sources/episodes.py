@@ -17,6 +17,7 @@ from phistore.pipelines.sources.source import (
     MAX_FRAME_BYTES,
     Ending,
     Episode,
+    EpisodesPart,
     InputFile,
     Piece,
     Placed,
@@ -43,14 +44,8 @@ class Known:
 
 
 @dataclass(frozen=True)
-class SpoolPart:
+class SpoolPart(EpisodesPart):
     spec: Spec
-    episodes: tuple[Placed, ...]
-    files: tuple[InputFile, ...]
-
-    @property
-    def steps(self) -> int:
-        return sum(placed.steps for placed in self.episodes)
 
     def read(self) -> Generator[Piece, None, None]:
         with Path(self.files[0].path).open("rb") as file:
@@ -112,7 +107,7 @@ class EpisodeSource:
     def plan(self, chosen: Sequence[Placed], request: Request) -> Plan:
         known = self._known
         spec = replace(self._spool_spec, stack=known.stack, actions=self._actions, environment=known.environment)
-        parts = [SpoolPart(self._spool_spec, group, (self._spool,)) for group in in_groups(chosen)]
+        parts = [SpoolPart(group, (self._spool,), self._spool_spec) for group in in_groups(chosen)]
         return Plan(spec, parts, {"format": "minari" if self._files else "episodes"})
 
 

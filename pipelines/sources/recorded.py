@@ -10,6 +10,7 @@ from phistore.envs.recording import Recording, replay
 from phistore.pipelines.sources.source import (
     Ending,
     Episode,
+    EpisodesPart,
     InputFile,
     Piece,
     Placed,
@@ -21,14 +22,8 @@ from phistore.pipelines.sources.source import (
 
 
 @dataclass(frozen=True)
-class RecordingPart:
+class RecordingPart(EpisodesPart):
     game: Game
-    episodes: tuple[Placed, ...]
-    files: tuple[InputFile, ...]
-
-    @property
-    def steps(self) -> int:
-        return sum(placed.steps for placed in self.episodes)
 
     def read(self) -> Generator[Piece, None, None]:
         numbers = [placed.episode.address[0] for placed in self.episodes]
@@ -57,7 +52,7 @@ class RecordingSource:
             yield Episode((number,), int(recording.length[number]), ending)
 
     def plan(self, chosen: Sequence[Placed], request: Request) -> Plan:
-        parts = [RecordingPart(self._game, group, (InputFile.of(self._path),)) for group in in_groups(chosen)]
+        parts = [RecordingPart(group, (InputFile.of(self._path),), self._game) for group in in_groups(chosen)]
         recording = Recording.load(self._path, self._game)
         teachers = [placed for placed in chosen if recording.final_policy[placed.episode.address[0]]]
         facts = {

@@ -99,6 +99,18 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
+class EpisodesPart:
+    """The base of parts that hold whole episodes of one file."""
+
+    episodes: tuple[Placed, ...]
+    files: tuple[InputFile, ...]
+
+    @property
+    def steps(self) -> int:
+        return sum(placed.steps for placed in self.episodes)
+
+
+@dataclass(frozen=True)
 class Plan:
     spec: Spec
     parts: Sequence[Part]

@@ -19,6 +19,7 @@ from phistore.pipelines.beam import cores
 from phistore.pipelines.sources.source import (
     Ending,
     Episode,
+    EpisodesPart,
     InputFile,
     Piece,
     Placed,
@@ -53,14 +54,8 @@ class _Summary:
 
 
 @dataclass(frozen=True)
-class UnpluggedPart:
-    episodes: tuple[Placed, ...]
+class UnpluggedPart(EpisodesPart):
     early_rewards: bool
-    files: tuple[InputFile, ...]
-
-    @property
-    def steps(self) -> int:
-        return sum(placed.steps for placed in self.episodes)
 
     def read(self) -> Generator[Piece, None, None]:
         path = Path(self.files[0].path)
@@ -156,7 +151,7 @@ class UnpluggedSource:
         for placed in chosen:
             by_file.setdefault(placed.episode.address[0], []).append(placed)
         parts = [
-            UnpluggedPart(tuple(episodes), alignment == "early", (InputFile.of(self._paths[index]),))
+            UnpluggedPart(tuple(episodes), (InputFile.of(self._paths[index]),), alignment == "early")
             for index, episodes in by_file.items()
         ]
         facts = {

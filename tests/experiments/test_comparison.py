@@ -92,10 +92,10 @@ def test_a_failed_cell_is_shown_as_text_and_tried_again(pole, tmp_path, monkeypa
 
 def test_pixel_methods_stop_early_and_their_stored_policy_is_the_trained_head(pole, tmp_path):
     phistore.compare(
-        "pole", methods=["vanilla"], demos=[20], seeds=1, episodes=1, last=1000, steps=2000, out=tmp_path, store=pole
+        "pole", methods=["vanilla"], demos=[10], seeds=1, episodes=1, last=1000, steps=400, out=tmp_path, store=pole
     )
     encoder, stacks = pole.artifact("pole.vanilla"), pole.dataset("pole").stacks(np.arange(50))
-    assert encoder.config["steps"] == pole.artifact("pole.vanilla.trial").details["best_step"] < 2000
+    assert encoder.config["steps"] == pole.artifact("pole.vanilla.trial").details["best_step"] < 400
     from phistore.models.encoder import Network
 
     kernel, bias = encoder.arrays("heads.npz").values()
