@@ -1,5 +1,6 @@
 """The job that makes an encoder. It loads Keras only if there is training left to do."""
 
+import gc
 from dataclasses import asdict
 
 from phistore.errors import require_range
@@ -21,4 +22,6 @@ def make_encoder(store: Store, dataset: Dataset, name: str, config: Training, ha
             return finished
         from phistore.models.trainer import fit
 
-        return fit(this, dataset, config, hardware)
+        encoder = fit(this, dataset, config, hardware)
+    gc.collect()  # a model's graphs are in reference cycles, and would pile up over the cells of a study
+    return encoder

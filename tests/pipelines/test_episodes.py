@@ -1,5 +1,3 @@
-import warnings
-
 import gymnasium
 import numpy as np
 import pytest
@@ -91,8 +89,7 @@ def collect(name, act, episodes, tmp_path, monkeypatch, **options):
         columns = zip(("actions", "rewards", "terminations", "truncations"), zip(*steps, strict=True), strict=True)
         arrays = {key: np.array(values) for key, values in columns}
         buffers.append(minari.data_collector.EpisodeBuffer(observations=np.array(states), **arrays))
-    with warnings.catch_warnings(action="ignore"):
-        return minari.create_dataset_from_buffers("test/data-v0", buffers, env), tmp_path / "minari/test/data-v0"
+    return minari.create_dataset_from_buffers("test/data-v0", buffers, env), tmp_path / "minari/test/data-v0"
 
 
 def test_minari_cartpole_goes_through_every_stage(tmp_path, store, monkeypatch):
