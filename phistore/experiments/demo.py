@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from phistore.featurestore.store import StoreLike
 
 _DATASET, _ENCODER, _TABLE = "demo-boxing", "demo-fourier", "demo-boxing:demo-fourier"
-_UPDATES = 600
-_EPISODES = 10
+_UPDATES = 400
+_EPISODES = 8
 
 
 def demo(*, store: "StoreLike" = None) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def demo(*, store: "StoreLike" = None) -> dict[str, Any]:
     note("5/7 bc, on 10,000 of the teacher's steps")
     bc(_TABLE, name="demo-clone", demos=10_000, last=teacher_steps, store=opened)
     note("6/7 lcb, on all steps")
-    lcb(_TABLE, name="demo-cautious", features=512, gamma=0.95, store=opened)
+    lcb(_TABLE, name="demo-cautious", features=256, gamma=0.95, store=opened)
     note("7/7 evaluate")
     results = {
         "random": evaluate("demo-clone", episodes=_EPISODES, epsilon=1, store=opened),
