@@ -7,8 +7,8 @@ from threadpoolctl import ThreadpoolController
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Artifact
 from phistore.featurestore.fourier import Projection
+from phistore.models.held_out import fitted_count, nll_and_accuracy
 from phistore.models.policy import Policy
-from phistore.models.recipes import fitted_count
 from phistore.progress import bar
 from phistore.spec import Array, Json
 
@@ -91,7 +91,6 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> tuple[Policy, J
     mean = phi.mean(0, np.float64).astype(np.float32)
     phi -= mean
     split = fitted_count(len(action))
-    held = np.arange(len(action) - split)
     theta = np.zeros((phi.shape[1] + 1, actions))
     tried: list[tuple[float, float, float, Array]] = []
     # SciPy brings a second BLAS, whose idle threads would spin on the cores that NumPy's need.
@@ -101,9 +100,8 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> tuple[Policy, J
         problem = _Problem(phi, actions, np.random.default_rng(seed))
         for ridge in RIDGES:
             theta, _ = problem.solve(action[:split], ridge, theta, 100 * TOLERANCE)
-            log_p = special.log_softmax(_logits(phi[split:], theta), axis=1)
-            accuracy = float(np.mean(log_p.argmax(1) == action[split:]))
-            tried.append((float(-log_p[held, action[split:]].mean()), ridge, accuracy, theta))
+            nll, accuracy = nll_and_accuracy(_logits(phi[split:], theta), action[split:])
+            tried.append((nll, ridge, accuracy, theta))
             progress.update()
             if tried[-1][0] > 1.005 * min(entry[0] for entry in tried):
                 break

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from phistore.featurestore.dataset import Dataset
-from phistore.models.recipes import Demonstrations, fitted_count
+from phistore.models.held_out import fitted_count, nll_and_accuracy
+from phistore.models.recipes import Demonstrations
 from phistore.spec import Array
 
 _BATCH = 256
@@ -26,5 +26,4 @@ class DemoSampler:
         starts = range(self._fitted, len(self._action), _BATCH)
         f = np.concatenate([np.float32(model.f.predict_on_batch(self._frames[i : i + _BATCH])) for i in starts])
         kernel, bias = model.policy_head.get_weights()
-        log_p = special.log_softmax(f[:, 0] @ kernel + bias, axis=1)
-        return float(-log_p[np.arange(len(f)), self._action[self._fitted :]].mean())
+        return nll_and_accuracy(f[:, 0] @ kernel + bias, self._action[self._fitted :])[0]

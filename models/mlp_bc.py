@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special
 
 from phistore.models.backend import keras, quiet
+from phistore.models.held_out import fitted_count, nll_and_accuracy
 from phistore.models.networks import dense
 from phistore.models.policy import Policy
-from phistore.models.recipes import fitted_count
 from phistore.progress import bar
 from phistore.spec import Array, Json
 
@@ -24,9 +23,8 @@ def clone_mlp(embedding: Array, action: Array, actions: int, seed: int) -> tuple
     tried: list[tuple[float, int, float]] = []
     with bar("bc", 2 * _MAX_ROUNDS, "rounds") as progress:
         for number, policy in enumerate(_rounds(x[:split], action[:split], actions, seed)):
-            log_p = special.log_softmax(policy.scores(x[split:]), axis=1)
-            nll = -log_p[np.arange(len(log_p)), action[split:]].mean()
-            tried.append((float(nll), number, float(np.mean(log_p.argmax(1) == action[split:]))))
+            nll, accuracy = nll_and_accuracy(policy.scores(x[split:]), action[split:])
+            tried.append((nll, number, accuracy))
             progress.update()
             if number == min(tried)[1] + _PATIENCE:
                 break

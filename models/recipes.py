@@ -121,11 +121,6 @@ class Demonstrations:
         return len(source) - pool + permuted(np.arange(self.count), pool, self.seed)
 
 
-def fitted_count(demonstrations: int) -> int:
-    """How many are fitted while the last fifth is held out."""
-    return demonstrations - max(1, round(demonstrations / 5))
-
-
 @dataclass(frozen=True)
 class Training:
     """All that decides an encoder's weights, given the dataset."""
