@@ -53,9 +53,10 @@ class Dataset(Rows):
         return np.append(self._index["row"], len(self._steps))
 
     def chunk(self, number: int) -> Chunk:
-        path = self.artifact.folder / self.artifact.layout["chunks"][self._index["file"][number]]
+        name = self.artifact.layout["chunks"][self._index["file"][number]]
+        path = self.artifact.folder / name
         try:
-            with path.open("rb") as file:
+            with self.artifact.reading(name) as file:
                 file.seek(self._index["offset"][number])
                 payload = next(records.payloads(file), None)
             if payload is None:

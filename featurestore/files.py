@@ -2,9 +2,11 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +16,7 @@ import google_crc32c
 import numpy as np
 
 from phistore.errors import DamagedError, PhistoreError
+from phistore.featurestore.places import Place
 from phistore.spec import Array, Json
 
 FORMAT = 1
@@ -42,8 +45,14 @@ def _plain(value: np.generic) -> Any:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears under its name only once all of it is on the disk."""
+def writing(path: Place) -> Iterator[BinaryIO]:
+    """The file appears under its name only once all of it is on the disk, or in the bucket."""
+    if not isinstance(path, Path):
+        with tempfile.TemporaryDirectory() as scratch:
+            with Path(scratch, path.name).open("wb", buffering=1 << 20) as file:
+                yield file
+            path.upload(Path(file.name))
+        return
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb", buffering=1 << 20) as file:
@@ -59,16 +68,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the renames in a folder survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def measure(path: Path, advance: Callable[[int], object] = int) -> Json:
+def measure(path: Place, advance: Callable[[int], object] = int) -> Json:
     """A file's entry in a manifest."""
     size = crc = 0
     with path.open("rb") as file:
@@ -78,14 +78,14 @@ def measure(path: Path, advance: Callable[[int], object] = int) -> Json:
     return {"size": size, "crc32c": crc}
 
 
-def write_json(path: Path, value: Json) -> None:
+def write_json(path: Place, value: Json) -> None:
     """Write JSON whose first line holds the format version and the checksum of all later lines."""
     body = json.dumps(value, indent=1, allow_nan=False, default=_plain).encode()[2:] + b"\n"
     with writing(path) as file:
         file.write(b'{"format": %d, "crc32c": %d,\n' % (FORMAT, crc32c(body)) + body)
 
 
-def read_json(path: Path) -> Json:
+def read_json(path: Place) -> Json:
     """Read what `write_json` wrote."""
     if path.stat().st_size > _MAX_JSON_BYTES:
         raise DamagedError.of(path, f"it is larger than {_MAX_JSON_BYTES >> 20} MiB")
@@ -105,12 +105,15 @@ def read_json(path: Path) -> Json:
     return {key: item for key, item in value.items() if key not in ("format", "crc32c")}
 
 
-def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+def write_arrays(path: Place, arrays: dict[str, Any]) -> None:
     with writing(path) as file:
         np.savez(file, **arrays)
 
 
-def read_arrays(source: Path | BinaryIO, *names: str) -> dict[str, Array]:
-    """The named arrays of an .npz file, or all of them."""
-    with np.load(source, allow_pickle=False) as archive:
+def read_arrays(source: Place | bytes, *names: str) -> dict[str, Array]:
+    """The named arrays of an .npz file or of its bytes, or all of them."""
+    file = (
+        source if isinstance(source, Path) else io.BytesIO(source if isinstance(source, bytes) else source.read_bytes())
+    )
+    with np.load(file, allow_pickle=False) as archive:
         return {name: archive[name] for name in names or archive}

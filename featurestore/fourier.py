@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from phistore.featurestore.artifact import Artifact
 from phistore.featurestore.files import write_arrays
+from phistore.featurestore.places import Place
 from phistore.spec import Array
 
 MIN_VARIANCE = 1e-8
@@ -50,7 +50,7 @@ class Projection:
     def load(cls, encoder: Artifact) -> "Projection":
         return cls(**encoder.arrays(_FILE))
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Place) -> None:
         write_arrays(folder / _FILE, asdict(self))
 
     def standardise(self, outputs: Array) -> Array:

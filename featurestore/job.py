@@ -1,62 +1,45 @@
 """Making an artifact: one writer for a name, work that survives a crash, and publishing in one step.
 
     work/NAME/KEY/job.json    what is being made
-                  out/        the artifact's files; renamed to KIND/ID once its manifest is written
+                  out/        the artifact's files; moved to KIND/ID once its manifest is written
                   result.json the id, so that a crash while publishing costs no work
 
 KEY is a hash of the job's inputs. The name is written last, so nothing half-made can be opened.
 """
 
 import contextlib
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from phistore.errors import PhistoreError
-from phistore.featurestore.artifact import FOLDERS, MANIFEST, Artifact, Kind
-from phistore.featurestore.files import digest, measure, read_json, sync_folder, write_json
+from phistore.featurestore.artifact import FOLDERS, MANIFEST, Artifact, Kind, is_published
+from phistore.featurestore.files import digest, measure, read_json, write_json
+from phistore.featurestore.locks import locked
 from phistore.featurestore.names import Label, Version, split
+from phistore.featurestore.places import Place, files_under, move_tree, remove_tree, sync_folder
 from phistore.featurestore.store import Store
 from phistore.progress import note
 from phistore.spec import Json
 
 
-@contextlib.contextmanager
-def locked(store: Store, name: str | None = None) -> Iterator[None]:
-    """Hold a name for a whole job or, without one, the store for a moment. A killed process's lock ends with it."""
-    folder = store.root / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / f"{(name or '_store').replace(':', '+')}.lock")
-    try:
-        lock.acquire(timeout=0 if name else -1)
-    except Timeout:
-        note(f"Another job is writing {name}; waiting for it.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def work_folder(store: Store, name: str) -> Path:
+def work_folder(store: Store, name: str) -> Place:
     return store.root / "work" / name.replace(":", "+")
 
 
-def clear_work(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(OSError):  # other jobs of this name have unfinished work
-        folder.parent.rmdir()
+def clear_work(folder: Place) -> None:
+    remove_tree(folder)
+    if isinstance(folder, Path):
+        with contextlib.suppress(OSError):  # other jobs of this name have unfinished work
+            folder.parent.rmdir()
 
 
 def unfinished(store: Store) -> list[Json]:
     """The jobs that are running, or that stopped and can be resumed."""
     found = []
-    for path in sorted(store.root.glob("work/*/*/job.json")):
+    for path in sorted((store.root / "work").glob("*/*/job.json"), key=str):
         with contextlib.suppress(FileNotFoundError):  # it finished meanwhile
             found.append(read_json(path))
     return found
@@ -70,10 +53,10 @@ class Job:
     origin: str
     parents: tuple[Artifact, ...]
     key: str
-    work: Path
+    work: Place
 
     @property
-    def out(self) -> Path:
+    def out(self) -> Place:
         return self.work / "out"
 
     def label(self) -> Label:
@@ -98,7 +81,7 @@ class Job:
 
     def adopt(self, id: str) -> Artifact | None:
         """Give this job's name to an id, if the store has it."""
-        if not (self.store.root / FOLDERS[self.kind] / id).exists():
+        if not is_published(self.store.root / FOLDERS[self.kind] / id):
             return None
         artifact = self._name(id)
         self.clear()
@@ -106,7 +89,7 @@ class Job:
 
     def begin(self) -> None:
         self.out.mkdir(parents=True, exist_ok=True)
-        for leftover in self.work.rglob(".*.partial"):
+        for leftover in self.work.glob("**/.*.partial"):
             leftover.unlink(missing_ok=True)
         write_json(self.work / "job.json", {"name": self.name, "kind": self.kind})
 
@@ -120,10 +103,10 @@ class Job:
         keep_work: bool = False,
     ) -> Artifact:
         """Make `out` an artifact. `files` lists those to keep, already measured; by default, all of them."""
-        present = {path.relative_to(self.out).as_posix(): path for path in self.out.rglob("*") if path.is_file()}
+        present = files_under(self.out)
         present.pop(MANIFEST, None)
         if files is None:
-            files = {name: measure(path) for name, path in sorted(present.items())}
+            files = {name: measure(path) for name, path in present.items()}
         for name in present.keys() - files.keys():
             present[name].unlink()
         parents = {parent.kind: parent.id for parent in self.parents}
@@ -143,9 +126,9 @@ class Job:
             for parent in self.parents:
                 if not self.store.labels.get(split(parent.ref)[0]) or self.store.find(parent.ref)[1].id != parent.id:
                     raise PhistoreError(f"{parent.ref} was deleted while {self.name} was being made from it.")
-            if not folder.exists():
+            if not is_published(folder):
                 folder.parent.mkdir(exist_ok=True)
-                self.out.rename(folder)
+                move_tree(self.out, folder, last=MANIFEST)
                 sync_folder(folder.parent)
             label = self.label()
             version = self._version(label, id)

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Kind
-from phistore.featurestore.files import read_json, sync_folder, write_json
+from phistore.featurestore.files import read_json, write_json
+from phistore.featurestore.places import Place, sync_folder
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}"
 _VERSIONED = rf"({_NAME})(?:@([0-9]{{1,9}}))?"
@@ -60,10 +60,10 @@ class Label:
 class Labels:
     """The `names` folder. Reading needs no lock; writers hold the store's."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Place) -> None:
         self._folder = root / "names"
 
-    def _path(self, name: str) -> Path:
+    def _path(self, name: str) -> Place:
         return self._folder / f"{name.replace(':', '+')}.json"
 
     def names(self) -> list[str]:

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from phistore.errors import PhistoreError
 from phistore.featurestore.dataset import Dataset
 from phistore.featurestore.files import writing
-from phistore.featurestore.store import local_path
+from phistore.featurestore.places import local_path
 from phistore.spec import Array
 
 _FRAME_MILLISECONDS = 70

@@ -1,11 +1,14 @@
 """Deleting artifacts without breaking what was made from them."""
 
 import shutil
+from pathlib import Path
 
 from phistore.errors import DamagedError, PhistoreError
-from phistore.featurestore.artifact import FOLDERS
-from phistore.featurestore.job import clear_work, locked, work_folder
+from phistore.featurestore.artifact import FOLDERS, MANIFEST, REMADE
+from phistore.featurestore.job import clear_work, work_folder
+from phistore.featurestore.locks import locked
 from phistore.featurestore.names import split
+from phistore.featurestore.places import remove_tree
 from phistore.featurestore.store import Store
 
 
@@ -27,9 +30,10 @@ def remove(store: Store, ref: str, cascade: bool) -> list[str]:
         label = store.labels.get(name)
         refs = [version.ref for version in label.versions if version.matches(numbers)] if label else []
         dependants = _descendants(store, refs)
-        if dependants and not cascade:
+        needed_by = [one for one in dependants if store.find(one)[0].kind not in REMADE]
+        if needed_by and not cascade:
             raise PhistoreError(
-                f"{ref} is needed by {', '.join(dependants)}. Delete those first, or all at once with --cascade."
+                f"{ref} is needed by {', '.join(needed_by)}. Delete those first, or all at once with --cascade."
             )
         deleted = [*dependants, *refs]
         for one in deleted:
@@ -53,10 +57,14 @@ def _unlabel(store: Store, ref: str) -> None:
     label.versions.remove(version)
     store.labels.put(label)
     folder = store.root / FOLDERS[label.kind] / version.id
-    if folder.exists() and not any(v.id == version.id for other in store.labels.all() for v in other.versions):
-        # A half-deleted folder must never sit under an id, where a later job would take it for finished.
-        trash = store.root / "work" / "_trash"
-        shutil.rmtree(trash, ignore_errors=True)
+    if not folder.exists() or any(v.id == version.id for other in store.labels.all() for v in other.versions):
+        return
+    # A half-deleted artifact must never look published, or a later job would take it for finished.
+    if isinstance(folder, Path):
+        trash = folder.parent.parent / "work" / "_trash"
+        remove_tree(trash)
         trash.parent.mkdir(exist_ok=True)
-        folder.rename(trash)
-        shutil.rmtree(trash)
+        shutil.rmtree(folder.rename(trash))
+    else:
+        (folder / MANIFEST).unlink(missing_ok=True)
+        folder.remove_tree()

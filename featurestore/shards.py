@@ -5,6 +5,7 @@ is checked by its CRC when a shard is first touched. A column of vectors is too 
 its words beside it, which is checked at every read.
 """
 
+import copy
 import math
 import threading
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow as pa
 from phistore.errors import DamagedError
 from phistore.featurestore.artifact import Artifact
 from phistore.featurestore.files import crc32c, writing
+from phistore.featurestore.places import Place
 from phistore.spec import Array, Json
 
 
@@ -34,7 +36,7 @@ def arrow_column(values: Array) -> pa.Array:
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, math.prod(values.shape[1:]))
 
 
-def write_shard(path: Path, first_row: int, columns: dict[str, Array]) -> tuple[Json, Json]:
+def write_shard(path: Place, first_row: int, columns: dict[str, Array]) -> tuple[Json, Json]:
     """Write [rows] and [rows, width] arrays. Returns the shard's entry in the layout, and the file's."""
     rows = len(next(iter(columns.values())))
     arrays = {name: np.ascontiguousarray(values) for name, values in columns.items()}
@@ -74,7 +76,7 @@ class Shards:
     """One of an artifact's shard sets."""
 
     def __init__(self, artifact: Artifact, name: str) -> None:
-        self._artifact = artifact
+        self.artifact = artifact
         self.columns: list[Json] = artifact.layout[name]["columns"]
         self.entries: list[Json] = artifact.layout[name]["shards"]
         self.starts = np.cumsum([0] + [entry["rows"] for entry in self.entries])
@@ -87,15 +89,25 @@ class Shards:
     def __getitem__(self, name: str) -> "StoredColumn":
         return StoredColumn(self, name)
 
-    def path(self, shard: int) -> Path:
-        return self._artifact.folder / str(self.entries[shard]["file"])
+    def path(self, shard: int) -> Place:
+        return self.artifact.folder / str(self.entries[shard]["file"])
 
     def mapped(self, shard: int) -> pa.Buffer:
         if shard not in self._maps:
-            # The buffer keeps the mapping alive without a descriptor, so thousands of shards can be open.
-            with pa.memory_map(str(self._artifact.path(self.entries[shard]["file"]))) as file:
-                self._maps[shard] = file.read_buffer()
+            self._maps[shard] = self.artifact.locally(self.entries[shard]["file"], _map)
         return self._maps[shard]
+
+    def unmapped(self) -> "Shards":
+        """The same shards, with mappings of their own."""
+        other = copy.copy(self)
+        other._maps = {}
+        return other
+
+
+def _map(path: Path) -> pa.Buffer:
+    """The buffer keeps the mapping alive without a descriptor, so thousands of shards can be open."""
+    with pa.memory_map(str(path)) as file:
+        return file.read_buffer()
 
 
 class StoredColumn:
@@ -118,6 +130,16 @@ class StoredColumn:
         if not len(rows):
             return np.empty((0, *self.row_shape), self.dtype)
         shard = self._shards.starts.searchsorted(rows, "right") - 1
+        if self._shards.artifact.stays_local:
+            return self._checked(rows, shard)
+        # A mapped file holds its disk space, so what outgrows the cache is mapped one shard at a time.
+        values = np.empty((len(rows), *self.row_shape), self.dtype)
+        for number in np.unique(shard):
+            inside = shard == number
+            values[inside] = self._shards.unmapped()[self._name]._checked(rows[inside], shard[inside])
+        return values
+
+    def _checked(self, rows: Array, shard: Array) -> Array:
         values = self._read(rows, shard)
         if self._checks:
             wrong = _row_checks(values, rows) != self._checks._read(rows, shard)

@@ -1,35 +1,28 @@
-"""A folder of named artifacts, and how a name finds one."""
+"""A folder or a bucket of named artifacts, and how a name finds one."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Artifact, Kind
 from phistore.featurestore.names import Label, Labels, Version, split
+from phistore.featurestore.places import Place, PlaceLike, locate
 from phistore.progress import note
 
 if TYPE_CHECKING:
     from phistore.featurestore.dataset import Dataset
     from phistore.featurestore.table import Table
 
-StoreLike: TypeAlias = "Store | str | os.PathLike[str] | None"
-
-
-def local_path(value: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(value):
-        scheme = os.fspath(value).partition("://")[0]
-        raise PhistoreError(f"{scheme}:// URLs are not supported. Give a local or mounted path.")
-    return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 (Path.expanduser fails on a folder named ~x)
+StoreLike: TypeAlias = "Store | PlaceLike | None"
 
 
 class Store:
-    """Opens `path`, else $PHISTORE_HOME, else ./phistore-data. Reading never writes to it."""
+    """Opens `path`, a folder or a URL, else $PHISTORE_HOME, else ./phistore-data. Reading never writes to it."""
 
     def __init__(self, path: StoreLike = None) -> None:
         given = path.root if isinstance(path, Store) else path
-        self.root: Path = local_path(given or os.environ.get("PHISTORE_HOME") or "phistore-data")
-        if self.root.exists() and not self.root.is_dir():
+        self.root: Place = locate(given or os.environ.get("PHISTORE_HOME") or "phistore-data")
+        if self.root.is_file():
             raise PhistoreError(f"{self.root} is a file; a store is a folder.")
         self.labels = Labels(self.root)
 

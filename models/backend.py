@@ -5,10 +5,12 @@ import logging
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from phistore.errors import PhistoreError
+from phistore.spec import Array
 
 
 @contextlib.contextmanager
@@ -25,7 +27,7 @@ def quiet() -> Iterator[None]:
         os.close(null)
 
 
-os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") and not find_spec("tensorflow") else "tensorflow")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() in ("x86_64", "AMD64"):
     # TensorFlow turns oneDNN on only for recent Intel processors, but it speeds up training on AMD's too.
@@ -79,9 +81,11 @@ def find_device(asked: str) -> tuple[str, list[str]]:
 
 
 def placement(kind: str, replicas: int) -> contextlib.AbstractContextManager[Any]:
-    """The scope in which to build and fit a model. Under JAX, one device does the work."""
+    """The scope in which to build and fit a model."""
     scope: contextlib.AbstractContextManager[Any] = keras.device(f"{kind}:0")
-    if keras.backend.backend() == "tensorflow" and (replicas > 1 or kind == "tpu"):
+    if keras.backend.backend() == "jax" and replicas > 1:
+        scope = keras.distribution.DataParallel(devices=keras.distribution.list_devices(kind)).scope()
+    elif keras.backend.backend() == "tensorflow" and (replicas > 1 or kind == "tpu"):
         tf = tensorflow()
         with quiet():
             if kind == "tpu":
@@ -90,3 +94,17 @@ def placement(kind: str, replicas: int) -> contextlib.AbstractContextManager[Any
                 strategy = tf.distribute.MirroredStrategy(tf.config.list_logical_devices(kind.upper()))
         scope = strategy.scope()
     return scope
+
+
+def feed(batches: Callable[[], Iterator[dict[str, Array]]], example: dict[str, Array]) -> Any:
+    """What `fit` takes. Given a generator, TensorFlow would forget the batch's size, and a TPU needs static shapes."""
+    if keras.backend.backend() != "tensorflow":
+        return ((batch,) for batch in batches())
+    return prefetched(batches, {name: tensorflow().TensorSpec(v.shape, v.dtype) for name, v in example.items()})
+
+
+def prefetched(batches: Callable[[], Iterator[dict[str, Array]]], signature: dict[str, Any]) -> Any:
+    data = tensorflow().data
+    options = data.Options()
+    options.autotune.enabled = False  # closing an iterator waits for the tuning thread, which sleeps for up to a minute
+    return data.Dataset.from_generator(batches, output_signature=signature).prefetch(2).with_options(options)

@@ -1,5 +1,8 @@
 """Behaviour cloning: multinomial logistic regression on phi, with the ridge chosen on held-out demonstrations."""
 
+import functools
+from typing import Any
+
 import numpy as np
 from scipy import optimize, special
 from threadpoolctl import ThreadpoolController
@@ -14,9 +17,11 @@ from phistore.spec import Array, Json
 
 RIDGES = tuple(10 ** (1 - power / 2) for power in range(15))
 """From 10 down to 1e-6, for a loss that is a mean over demonstrations."""
-TOLERANCE = 1e-4
+TOLERANCE = 3e-4
 """On the norm of the preconditioned gradient, whose square is about twice the loss that is left to gain."""
-_RANK = 384
+_ROUGH = 1e-2
+"""Enough to compare ridges."""
+_RANK = 256
 
 
 class _Problem:
@@ -83,23 +88,28 @@ def _logits(phi: Array, theta: Array) -> Array:
     return logits
 
 
-def clone(phi: Array, action: Array, actions: int, seed: int) -> tuple[Policy, Json]:
+@functools.cache
+def _scipys_blas() -> Any:
+    """SciPy brings a second BLAS, whose idle threads would spin on the cores that NumPy's need."""
+    pools = ThreadpoolController()
+    return pools.select(filepath=[pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]])
+
+
+def clone(phi: Array, action: Array, actions: int, seed: int, ridge: float | None = None) -> tuple[Policy, Json]:
     """phi [n, d] float32, which is centred in place, and action [n], both in a random order.
 
-    The last fifth chooses the ridge; the policy is then fitted on all.
+    The last fifth chooses the ridge, unless one is given; the policy is then fitted on all.
     """
     mean = phi.mean(0, np.float64).astype(np.float32)
     phi -= mean
     split = fitted_count(len(action))
     theta = np.zeros((phi.shape[1] + 1, actions))
     tried: list[tuple[float, float, float, Array]] = []
-    # SciPy brings a second BLAS, whose idle threads would spin on the cores that NumPy's need.
-    pools = ThreadpoolController()
-    second = pools.select(filepath=[pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]])
-    with second.limit(limits=1), bar("bc", len(RIDGES) + 1, "fits") as progress:
+    ridges = RIDGES if ridge is None else (ridge,)
+    with _scipys_blas().limit(limits=1), bar("bc", len(ridges) + 1, "fits") as progress:
         problem = _Problem(phi, actions, np.random.default_rng(seed))
-        for ridge in RIDGES:
-            theta, _ = problem.solve(action[:split], ridge, theta, 100 * TOLERANCE)
+        for ridge in ridges:
+            theta, _ = problem.solve(action[:split], ridge, theta, _ROUGH)
             nll, accuracy = nll_and_accuracy(_logits(phi[split:], theta), action[split:])
             tried.append((nll, ridge, accuracy, theta))
             progress.update()
@@ -107,8 +117,8 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> tuple[Policy, J
                 break
         nll, ridge, accuracy, theta = min(tried, key=lambda entry: entry[0])
         theta, norm = problem.solve(action, ridge, theta, TOLERANCE)
-        progress.update(len(RIDGES) + 1 - len(tried))
-    if norm > 100 * TOLERANCE:
+        progress.update(len(ridges) + 1 - len(tried))
+    if norm > _ROUGH:
         raise PhistoreError(f"Behaviour cloning did not converge: the gradient's norm is still {norm:.2g}.")
     report = {
         "ridge": ridge,
@@ -120,10 +130,12 @@ def clone(phi: Array, action: Array, actions: int, seed: int) -> tuple[Policy, J
     return Policy(theta[:-1].astype(np.float32), (theta[-1] - mean @ theta[:-1]).astype(np.float32)), report
 
 
-def clone_embeddings(kind: str, embedding: Array, action: Array, encoder: Artifact, seed: int) -> tuple[Policy, Json]:
+def clone_embeddings(
+    kind: str, embedding: Array, action: Array, encoder: Artifact, seed: int, features: int | None = None
+) -> tuple[Policy, Json]:
     """phi is computed from the embedding, so that a table's two layouts give one policy."""
     if kind == "linear":
-        return clone(Projection.load(encoder).expand(embedding), action, encoder.spec.actions, seed)
+        return clone(Projection.load(encoder).expand(embedding, features), action, encoder.spec.actions, seed)
     from phistore.models.mlp_bc import clone_mlp
 
     return clone_mlp(embedding, action, encoder.spec.actions, seed)

@@ -1,16 +1,15 @@
 """A training run's state on disk: one checkpoint, and the TensorBoard log up to it."""
 
-import io
 import json
 import time
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from phistore.featurestore import records
 from phistore.featurestore.files import read_arrays, write_arrays
+from phistore.featurestore.places import Place
 from phistore.models.networks import assign, values_of
 from phistore.progress import note
 from phistore.spec import Json
@@ -19,11 +18,12 @@ _UNREADABLE = (ValueError, EOFError, KeyError, NotImplementedError, RuntimeError
 
 
 class Checkpoints:
-    def __init__(self, work: Path, logs: Path) -> None:
+    def __init__(self, work: Place, logs: Place) -> None:
         self._path = work / "checkpoint.npz"
         self._log = logs / "events.out.tfevents.phistore"
         logs.mkdir(exist_ok=True)
         self.history: list[Json] = []
+        self._events: list[bytes] = []
 
     @property
     def step(self) -> int:
@@ -37,23 +37,28 @@ class Checkpoints:
         """Load the checkpoint if there is a sound one, and cut the log back to it."""
         if self._path.exists():
             try:
-                values = read_arrays(io.BytesIO(self._path.read_bytes()))
+                values = read_arrays(self._path.read_bytes())
                 history = json.loads(values.pop("history").tobytes())
             except _UNREADABLE:
                 note(f"{self._path} is damaged, so training starts again.")
             else:
                 assign(variables, values)
                 self.history = history
-        self._log.write_bytes(b"".join(map(_event, [{}, *self.history])))
+        self._events = [*map(_event, [{}, *self.history])]
+        self.write_log()
 
     def record(self, step: int, scalars: dict[str, float]) -> None:
         self.history.append({"step": step, "time": time.time(), "scalars": scalars})
-        with self._log.open("ab") as file:
-            file.write(_event(self.history[-1]))
+        self._events.append(_event(self.history[-1]))
+
+    def write_log(self) -> None:
+        """Whole, since a bucket cannot append, and in place, since TensorBoard holds the file open."""
+        self._log.write_bytes(b"".join(self._events))
 
     def save(self, variables: list[Any]) -> None:
         history = np.frombuffer(json.dumps(self.history).encode(), np.uint8)
         write_arrays(self._path, {**values_of(variables), "history": history})
+        self.write_log()
 
 
 def _event(entry: Json) -> bytes:

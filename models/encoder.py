@@ -9,6 +9,7 @@ import numpy as np
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Artifact
 from phistore.models.recipes import Recipe
+from phistore.models.scaling import Scaling
 from phistore.spec import Array, Spec
 
 WEIGHTS = "f.npz"
@@ -21,15 +22,18 @@ _loaded: dict[str, "Network"] = {}
 class Network:
     """Runs f in float32, whatever it was trained in."""
 
-    def __init__(self, spec: Spec, recipe: Recipe, weights: dict[str, Array]) -> None:
+    def __init__(self, spec: Spec, recipe: Recipe, weights: dict[str, Array] | int) -> None:
+        """In place of the weights, a seed gives the untrained network."""
         from phistore.models.backend import keras, quiet
         from phistore.models.networks import Embedder, assign
 
         self._spec = spec
         self._batch = int(np.clip(_BATCH_BYTES // (spec.frame_bytes * spec.stack), 8, 4096)) // 8 * 8
         with quiet():
-            self._model: Any = Embedder(spec, recipe)
-        assign(self._model.weights, weights)
+            self._model: Any = Embedder(spec, recipe, weights if isinstance(weights, int) else 0)
+        self.set_scaling: Callable[[Scaling], None] = self._model.trunk.set_scaling
+        if isinstance(weights, dict):
+            assign(self._model.weights, weights)
         self._model.jit_compile = keras.backend.backend() == "jax"
         self._model.make_predict_function()
 

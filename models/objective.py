@@ -6,9 +6,11 @@ from phistore.featurestore.fourier import draw
 from phistore.models import losses
 from phistore.models.backend import keras, ops
 from phistore.models.latent_model import LatentModel
-from phistore.models.networks import ByAction, Embedder, Trunk, dense
+from phistore.models.networks import ByAction, Embedder, Trunk, dense, values_of
+from phistore.models.optimizers import make_optimizer
 from phistore.models.recipes import Recipe
 from phistore.models.runs import blank_batch
+from phistore.models.scaling import Scaling
 from phistore.spec import Array, Spec
 
 STATISTICS_RATE = 0.0005
@@ -48,9 +50,27 @@ class Objective(keras.Model):
         blank = blank_batch(spec, 1, 1)
         self({**blank, "demo_frames": blank["frames"][:, 1:], "demo_action": blank["action"][:, 0]})
 
-    def set_input_scaling(self, mean: Array, scale: Array) -> None:
+    def set_input_scaling(self, scaling: Scaling) -> None:
         for trunk in filter(None, (self.f.trunk, self.g_trunk)):
-            trunk.set_scaling(mean, scale)
+            trunk.set_scaling(scaling)
+
+    def prepare(self, steps: int, device: str = "cpu", xla: bool = False) -> None:
+        """Compile for `steps` updates."""
+        self.compile(make_optimizer(self._recipe, steps, device), jit_compile=xla, auto_scale_loss=False)
+        self.optimizer.build(self.trainable_variables)
+
+    def other_weights(self) -> list[Any]:
+        """All but f's."""
+        return [weight for weight in self.weights if not any(weight is own for own in self.f.weights)]
+
+    def stored_weights(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """f's, and the others."""
+        return values_of(self.f.weights, self.f.trunk), values_of(self.other_weights(), self.g_trunk)
+
+    def g(self, stacks: Any) -> Any:
+        """Next states [B, stack, *frame_shape] -> g [B, A, k]."""
+        g = _apply(self.g_head, (self.g_trunk or self.f.trunk)(stacks))
+        return ops.reshape(g, (-1, self._spec.actions, self._recipe.embedding))
 
     def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
         terms = self._offline_terms(batch, training) if self._recipe.loss_weights() else {}

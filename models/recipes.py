@@ -38,6 +38,14 @@ class Recipe:
     latent_model: Literal["deepmdp", "dbc"] | None = None
     recency: float = 1.0
     """Runs start at u^(1 / recency) of the way through the data, for a uniform u. 1 draws all rows alike."""
+    whiten_patches: bool = False
+    """Train the first convolution as if its patches were whitened."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """Muon updates the hidden layers' kernels, and leaves the first convolution, the heads and the biases to Adam."""
+    decay: bool = False
+    """Lower the rate linearly, to a fiftieth at the last step."""
+    vector_hidden: tuple[int, ...] = (256, 256)
+    """The layers for observations that are not images. With none and one-hot observations, f and g are tables."""
 
     def __post_init__(self) -> None:
         require_range("--embedding", self.embedding, 1, 4096)
@@ -77,8 +85,11 @@ _DEFAULT = Recipe(
     behaviour_weight=1.0,
     runs=64,
     run_length=4,
-    learning_rate=5e-4,
+    learning_rate=3e-3,
     recency=6.0,
+    whiten_patches=True,
+    optimizer="muon",
+    decay=True,
 )
 NETWORK_ONLY = replace(_DEFAULT, contrastive_weight=0.0, reward_weight=0.0, behaviour_weight=0.0)
 """The baselines start from this, so that they have the default's network, input scaling and batches."""

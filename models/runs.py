@@ -9,6 +9,9 @@ from phistore.featurestore.dataset import Dataset
 from phistore.models.recipes import Recipe
 from phistore.spec import Array, Spec
 
+SAMPLED_CHUNKS = 256
+"""The size of the sample that statistics are taken from."""
+
 
 def blank_batch(spec: Spec, runs: int, length: int) -> dict[str, Array]:
     """`real` is 0 where a run reaches past its chunk. `has_next` is 0 there too, and where s' was not logged."""

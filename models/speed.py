@@ -12,8 +12,9 @@ import platformdirs
 from phistore.errors import PhistoreError
 from phistore.featurestore.files import digest, read_json, write_json
 from phistore.models.backend import keras, placement, quiet
-from phistore.models.networks import Embedder, is_image
+from phistore.models.networks import Embedder
 from phistore.models.recipes import Recipe
+from phistore.models.scaling import is_image
 from phistore.progress import note
 from phistore.spec import Spec
 

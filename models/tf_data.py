@@ -3,7 +3,7 @@
 from typing import Any
 
 from phistore.featurestore.samples import Batches
-from phistore.models.backend import tensorflow
+from phistore.models.backend import prefetched, tensorflow
 
 
 def tf_dataset(batches: Batches) -> Any:
@@ -11,4 +11,4 @@ def tf_dataset(batches: Batches) -> Any:
     tf = tensorflow()
     size = batches.size if batches.epochs is None else None
     signature = {name: tf.TensorSpec((size, *value.shape), value.dtype) for name, value in batches.samples[0].items()}
-    return tf.data.Dataset.from_generator(batches.__iter__, output_signature=signature).prefetch(2)
+    return prefetched(batches.__iter__, signature)

@@ -1,12 +1,10 @@
 """Fitting an encoder with Keras, from and to a job's work folder."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Artifact
@@ -14,20 +12,18 @@ from phistore.featurestore.dataset import Dataset
 from phistore.featurestore.files import digest, write_arrays
 from phistore.featurestore.fourier import Projection
 from phistore.featurestore.job import Job
-from phistore.models.backend import find_device, keras, placement, quiet
+from phistore.models.backend import feed, find_device, keras, placement, quiet
 from phistore.models.checkpoints import Checkpoints
 from phistore.models.demonstrations import DemoSampler
 from phistore.models.encoder import WEIGHTS, Network
-from phistore.models.networks import is_image, values_of
 from phistore.models.objective import Objective
 from phistore.models.recipes import Hardware, Training
-from phistore.models.runs import RunSampler
+from phistore.models.runs import SAMPLED_CHUNKS, RunSampler
+from phistore.models.scaling import input_scaling
 from phistore.models.speed import choose_speed
 from phistore.models.watcher import LOG_STEPS, Watcher, state_of
 from phistore.progress import bar, note
-from phistore.spec import Array, Spec
-
-_SAMPLED_CHUNKS = 256
+from phistore.spec import Array
 
 
 def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Artifact:
@@ -48,9 +44,8 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
     with placement(kind, len(devices)):
         with quiet():
             model = Objective(spec, recipe, config.seed, speed.precision, imitate=bool(demos))
-        model.set_input_scaling(*input_scaling(spec, sampler, recipe.centre_inputs))
-        model.compile(keras.optimizers.Adam(recipe.learning_rate), jit_compile=speed.xla, auto_scale_loss=False)
-        model.optimizer.build(model.trainable_variables)
+        model.set_input_scaling(input_scaling(spec, sampler, recipe))
+        model.prepare(config.steps, kind, speed.xla)
         checkpoints.restore(state_of(model))
         if checkpoints.step:
             note(f"train: resuming at step {checkpoints.step:,} of {config.steps:,}.")
@@ -59,9 +54,9 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
                 watcher = Watcher(checkpoints, config, hardware.checkpoint_seconds, progress, validate)
                 _run(model, batch_at, checkpoints.step, config.steps, watcher)
 
-    f = values_of(model.f.weights)
-    heads = values_of([weight for weight in model.weights if not any(weight is own for own in model.f.weights)])
-    states = (chunk.frames[: steps + spec.stack - 1] for chunk, steps in sampler.chunks(_SAMPLED_CHUNKS))
+    checkpoints.write_log()
+    f, heads = model.stored_weights()
+    states = (chunk.frames[: steps + spec.stack - 1] for chunk, steps in sampler.chunks(SAMPLED_CHUNKS))
     projection = Projection.fit(Network(spec, recipe, f).runs(states), recipe.features, config.seed)
     projection.save(job.out)
     write_arrays(job.out / WEIGHTS, f)
@@ -80,30 +75,19 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
     return job.publish(id, asdict(config), details)
 
 
-def input_scaling(spec: Spec, sampler: RunSampler, centre: bool) -> tuple[Array, Array]:
-    """A ball is a pixel or two on a constant background, and is hard to see until that is subtracted."""
-    if not centre:
-        return np.zeros(spec.frame_shape), np.full(spec.frame_shape, 1 / 255 if spec.dtype == "uint8" else 1.0)
-    mean, scatter, count = np.zeros(spec.frame_shape), np.zeros(spec.frame_shape), 0
-    for chunk, steps in sampler.chunks(_SAMPLED_CHUNKS):
-        frames = chunk.frames[spec.stack - 1 :][: steps : 4 if is_image(spec) else 1].astype(np.float64)
-        shift, count = frames.mean(0) - mean, count + len(frames)
-        mean += shift * len(frames) / count
-        scatter += frames.var(0) * len(frames) + shift**2 * len(frames) * (count - len(frames)) / count
-    # Pixels share one scale. The coordinates of a vector each have their own unit.
-    variance = np.full(spec.frame_shape, scatter.mean()) / count if is_image(spec) else scatter / count
-    return mean, 0.5 / np.sqrt(np.where(variance > 1e-12, variance, 0.25))
-
-
 def _run(model: Any, batch_at: Callable[[int], dict[str, Array]], first: int, last: int, watcher: Watcher) -> None:
-    def batches() -> Iterator[tuple[dict[str, Array]]]:
-        batch = batch_at(first)
-        for step in itertools.count(first + 1):
-            yield (batch,)
+    example = batch_at(first)
+
+    def batches(start: int) -> Iterator[dict[str, Array]]:
+        for step in itertools.count(start):
             try:
-                batch = batch_at(step)
+                yield batch_at(step) if step < last and not watcher.failure else example  # Keras reads ahead
             except (PhistoreError, OSError) as error:
                 watcher.failure = error
 
-    epochs = math.ceil((last - first) / LOG_STEPS)
-    model.fit(batches(), epochs=epochs, steps_per_epoch=LOG_STEPS, callbacks=[watcher], shuffle=False, verbose=0)
+    model.stop_training = False
+    whole, rest = divmod(last - first, LOG_STEPS)
+    for start, epochs, steps in ((first, whole, LOG_STEPS), (last - rest, 1, rest)):
+        if epochs and steps and not model.stop_training:
+            source = feed(partial(batches, start), example)
+            model.fit(source, epochs=epochs, steps_per_epoch=steps, callbacks=[watcher], shuffle=False, verbose=0)

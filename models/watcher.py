@@ -12,7 +12,7 @@ from phistore.models.recipes import Training
 
 LOG_STEPS = 10
 """The length of one of Keras's epochs."""
-_PATIENCE = 100
+_PATIENCE = 40
 """Training on demonstrations stops this many steps after 1.5 times its best step."""
 
 
@@ -40,15 +40,12 @@ class Watcher(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._began = time.monotonic()
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """There is no hook on each batch, since that would make the host wait for the device at every step."""
         if self.failure:
             raise self.failure
-        self._step += 1
-        self._progress.update()
-        if self._step == self._config.steps:
-            self.model.stop_training = True
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._step += self.params["steps"]
+        self._progress.update(self.params["steps"])
         scalars = {f"loss/{'total' if name == 'loss' else name}": float(value) for name, value in logs.items()}
         if not all(map(math.isfinite, scalars.values())):
             raise PhistoreError(

@@ -1,7 +1,6 @@
 """The errors that a user can act on."""
 
 import math
-from os import PathLike
 
 
 class PhistoreError(Exception):
@@ -12,8 +11,12 @@ class DamagedError(PhistoreError):
     """A file of a store is not what its manifest says."""
 
     @classmethod
-    def of(cls, path: str | PathLike[str], cause: str) -> "DamagedError":
+    def of(cls, path: object, cause: str) -> "DamagedError":
         return cls(f"{path} is damaged: {cause}. Restore it from a copy, or delete the artifact and make it again.")
+
+
+class HandedOver(Exception):
+    """A job was left with a runner that does not report back, so the command has no result yet. This is no fault."""
 
 
 def require_range(option: str, value: float | None, low: float, high: float = math.inf) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from phistore.featurestore.files import digest, read_arrays
+from phistore.featurestore.places import Place
 from phistore.featurestore.shards import shard_set, write_shard
 from phistore.pipelines.convert_tasks import notes_name, shard_name
 from phistore.pipelines.sources.source import Ending, Placed
@@ -17,7 +17,7 @@ _SHARD_ROWS = 1 << 20
 
 @dataclass
 class Assembly:
-    work: Path
+    work: Place
     layout: Json = field(default_factory=dict)
     files: dict[str, Json] = field(default_factory=dict)
 

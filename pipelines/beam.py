@@ -9,17 +9,19 @@ import io
 import logging
 import os
 import pickle
-import re
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from phistore.errors import PhistoreError, require_range
+from phistore.errors import HandedOver, PhistoreError, require_range
+from phistore.pipelines import failures
 from phistore.pipelines.tasks import Task, Worker
+from phistore.progress import note
 
-_failures: dict[Path, Exception] = {}
-"""The first error of each job's local workers. Beam would hand it back reworded, and often as another type."""
+_DATAFLOW_NEEDS = ("project", "region", "temp_location", "sdk_container_image")
+"""Without the first three Beam asks gcloud or Google for a default. Without the image, workers have no phistore."""
 
 
 def cores() -> int:
@@ -35,8 +37,6 @@ class Beam:
 
     def __post_init__(self) -> None:
         require_range("--workers", self.workers, 1, 1024)
-        if re.search(r"--runner[ =]\S*dataflow", " ".join(self.args), re.IGNORECASE):
-            raise PhistoreError("Dataflow's workers cannot see a local store, so it cannot run this job.")
         if self.args:
             with _quiet():
                 self._options(1)
@@ -45,57 +45,96 @@ class Beam:
         with _quiet():
             import apache_beam as beam
 
+            runner, options = self._options(len(tasks))
+            flags = options.get_all_options() if runner == "dataflow" else {}
+            if flags and isinstance(worker.work, Path):
+                raise PhistoreError("Dataflow's workers cannot see a local store. Give --store a gs:// URL.")
+            unattended = flags.get("template_location") or flags.get("dry_run")
+            pipeline = beam.Pipeline(options=options)
+            # As bytes, tasks pass Beam's type inference and every runner's coders untouched.
+            elements = pipeline | "Tasks" >> beam.Create([pickle.dumps(task) for task in tasks])
+            _ = elements | "Run" >> beam.Map(_run, replace(worker, running=None) if unattended else worker)
             try:
-                with beam.Pipeline(options=self._options(len(tasks))) as pipeline:
-                    # As bytes, tasks pass Beam's type inference and every runner's coders untouched.
-                    elements = pipeline | "Tasks" >> beam.Create([pickle.dumps(task) for task in tasks])
-                    _ = elements | "Run" >> beam.Map(_run, worker)
-            except Exception:
-                if worker.running in _failures:
-                    raise _failures.pop(worker.running) from None
-                raise
+                result = pipeline.run()
+                if not unattended:
+                    _wait(runner, result)
+            except Exception as error:
+                if known := failures.recover(error):
+                    raise known from None
+                if runner == "fnapi":
+                    raise
+                cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
+                raise ConnectionError(f"The job failed on {runner.title()}: {cause.rstrip('.')}") from error
+        if flags.get("dry_run"):
+            raise HandedOver(f"The job's graph is valid, with {len(tasks):,} tasks. Nothing was run.")
+        if unattended:
+            raise HandedOver("The job is with Dataflow. Once it is done, run the same command without Beam's flags.")
 
-    def _options(self, tasks: int) -> Any:
-        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+    def _options(self, tasks: int) -> tuple[str, Any]:
+        """The runner's short name, and the user's flags after those that it needs."""
+        from apache_beam.options.pipeline_options import PipelineOptions
 
-        workers = min(self.workers or cores(), tasks)
-        defaults = ["--direct_running_mode=in_memory", f"--direct_num_workers={workers}"]
-        options = PipelineOptions([*defaults, *self.args])
-        if self.args:
-            _refuse_unknown(PipelineOptions, self.args)
-        standard = options.view_as(StandardOptions)
-        # DirectRunner first tries to download Prism, with no time-out.
-        if (standard.runner or "direct").lower().removesuffix("runner") == "direct":
-            standard.runner = "FnApiRunner"
-        return options
+        given = _known_flags(self.args) if self.args else {}
+        runner = (given.get("runner") or "direct").rpartition(".")[2].lower().removesuffix("runner")
+        needed = ["--direct_running_mode=in_memory", f"--direct_num_workers={min(self.workers or cores(), tasks)}"]
+        if runner == "direct":  # it first tries to download Prism, with no time-out
+            return "fnapi", PipelineOptions([*needed, *self.args, "--runner=FnApiRunner"])
+        if runner == "dask":
+            if not (given["address"] or given["scheduler_file"]):
+                raise PhistoreError("DaskRunner needs --dask_client_address HOST:PORT, the address of a scheduler.")
+            # By default 128 tasks would go to one worker, as one piece of work.
+            needed = ["--dask_connection_timeout=10", *["--dask_partition_size=1"] * (not given["npartitions"])]
+        elif runner == "dataflow":
+            if missing := [f"--{name}" for name in _DATAFLOW_NEEDS if not given[name]]:
+                raise PhistoreError(f"DataflowRunner needs {', '.join(missing)}. See docs/cluster.md.")
+            # A task keeps two threads busy, and Dataflow would otherwise start 12 for each core.
+            needed = ["--sdk_location=container", "--number_of_worker_harness_threads=1"]
+            needed += ["--no_auth"] * bool(given.get("dry_run"))
+        return runner, PipelineOptions([*needed, *self.args])
 
 
 def _run(task: bytes, worker: Any) -> int:
-    try:
+    with failures.marked():
         return int(worker(pickle.loads(task)))
-    except Exception as error:
-        _failures.setdefault(worker.running, error)
-        raise RuntimeError(str(error)) from error
 
 
-def _refuse_unknown(options: Any, args: Sequence[str]) -> None:
-    """Beam drops a misspelt flag with only a log line."""
+def _wait(runner: str, result: Any) -> None:
+    if runner == "dask":
+        with result.client as client:  # Beam leaves it open
+            if not client.nthreads():
+                note("The Dask scheduler has no workers yet; waiting for one.")
+            result.wait_until_finish()
+        return
+    try:
+        result.wait_until_finish()
+    except KeyboardInterrupt:
+        if runner == "dataflow":  # or its machines would run on, at the user's cost
+            result.cancel()
+        raise
+
+
+def _known_flags(args: Sequence[str]) -> dict[str, Any]:
+    """Beam would drop a misspelt flag with only a log line."""
+    from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.runner import create_runner
 
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:
-            if runner := options(list(args)).get_all_options()["runner"]:
+            if runner := PipelineOptions(list(args)).get_all_options()["runner"]:
                 create_runner(runner)  # imports the runner, which may add flags of its own
-            known = options(list(args)).get_all_options()
+            known: dict[str, Any] = PipelineOptions(list(args)).get_all_options()
     except SystemExit:
         raise PhistoreError(
             f"Beam refuses its flags: {complaint.getvalue().rpartition('error: ')[2].strip()}."
         ) from None
-    except (ValueError, ImportError) as error:
-        raise PhistoreError(f"Beam cannot make that runner: {error}") from None
-    everything = options(list(args)).get_all_options(retain_unknown_options=True)
+    except (ValueError, ImportError, AttributeError) as error:
+        raise PhistoreError(
+            f"Beam cannot make that runner: {error}. Dask needs the extra [dask], and Dataflow [dataflow]."
+        ) from None
+    everything = PipelineOptions(list(args)).get_all_options(retain_unknown_options=True)
     if unknown := everything.keys() - known.keys():
         raise PhistoreError(f"Beam has no flag --{', --'.join(sorted(unknown))}.")
+    return known
 
 
 @contextlib.contextmanager
@@ -106,7 +145,9 @@ def _quiet() -> Iterator[None]:
     root.addHandler(sink)
     logger.setLevel(logging.CRITICAL)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield
     finally:
         root.removeHandler(sink)
         logger.setLevel(level)

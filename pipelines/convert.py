@@ -11,6 +11,7 @@ from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Artifact
 from phistore.featurestore.files import digest
 from phistore.featurestore.job import job
+from phistore.featurestore.places import Place
 from phistore.featurestore.store import Store
 from phistore.pipelines.assembly import Assembly
 from phistore.pipelines.choice import Choice
@@ -81,10 +82,10 @@ class Conversion:
                 "missing": [str(path) for source in self.sources for path in source.missing(request)],
             }
 
-    def _request(self, scratch: Path, skip_missing: bool) -> Request:
+    def _request(self, scratch: Place, skip_missing: bool) -> Request:
         return Request(scratch, self.choice.checkpoints, self.rewards, self.choice.last is not None, skip_missing)
 
-    def _plan(self, scratch: Path, skip_missing: bool) -> tuple[list[Placed], Plan | None]:
+    def _plan(self, scratch: Place, skip_missing: bool) -> tuple[list[Placed], Plan | None]:
         request = self._request(scratch, skip_missing)
         chosen = [pair for pair in zip(self.sources, self.choice.place(self.sources, request), strict=True) if pair[1]]
         plans = [source.plan(placed, request) for source, placed in chosen]

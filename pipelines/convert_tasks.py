@@ -6,13 +6,13 @@ import io
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from phistore.featurestore import records
 from phistore.featurestore.chunks import Chunk
 from phistore.featurestore.files import crc32c, measure, read_arrays, write_arrays, writing
+from phistore.featurestore.places import Place
 from phistore.pipelines.chunker import Chunker, Draft
 from phistore.pipelines.sources.source import Part, Piece
 from phistore.pipelines.tasks import Advance
@@ -38,7 +38,7 @@ class PartToChunks:
     def steps(self) -> int:
         return self.part.steps
 
-    def run(self, work: Path, advance: Advance) -> Json:
+    def run(self, work: Place, advance: Advance) -> Json:
         chunker = Chunker(self.spec)
         with contextlib.closing(self.part.read()) as pieces, ThreadPoolExecutor(1) as reader:
             chunks = (chunk for piece in _ahead(pieces, reader) for chunk in chunker.add(piece))
@@ -53,7 +53,7 @@ def _ahead(pieces: Iterator[Piece], reader: ThreadPoolExecutor) -> Iterator[Piec
         yield piece
 
 
-def write_seams(work: Path, parts: int, spec: Spec) -> Json:
+def write_seams(work: Place, parts: int, spec: Spec) -> Json:
     """Merge the drafts of all parts into one more shard. There are at most a few for each part."""
     chunker = Chunker(spec)
     chunks = (
@@ -64,7 +64,7 @@ def write_seams(work: Path, parts: int, spec: Spec) -> Json:
     return receipt
 
 
-def _write(work: Path, number: int, chunker: Chunker, chunks: Iterable[Chunk], advance: Advance) -> Json:
+def _write(work: Place, number: int, chunker: Chunker, chunks: Iterable[Chunk], advance: Advance) -> Json:
     index, action, reward = [], [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
     size = crc = 0
     with writing(work / "out" / shard_name(number)) as file:
@@ -89,7 +89,7 @@ def _write(work: Path, number: int, chunker: Chunker, chunks: Iterable[Chunk], a
     return {"files": {**shard, notes_name(number): measure(work / notes_name(number))}}
 
 
-def _drafts(work: Path, number: int, spec: Spec) -> Iterator[Draft]:
+def _drafts(work: Place, number: int, spec: Spec) -> Iterator[Draft]:
     notes = read_arrays(work / notes_name(number), "drafts", "missing")
     missing: Array = notes["missing"]
     for payload in records.payloads(io.BytesIO(notes["drafts"].tobytes())):

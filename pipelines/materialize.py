@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import MANIFEST, Artifact
 from phistore.featurestore.dataset import Dataset
-from phistore.featurestore.files import digest, sync_folder, write_json
+from phistore.featurestore.files import digest, write_json
 from phistore.featurestore.fourier import Projection
-from phistore.featurestore.job import Job, job, locked
+from phistore.featurestore.job import Job, job
+from phistore.featurestore.locks import locked
 from phistore.featurestore.names import split
+from phistore.featurestore.places import Place, move_file, sync_folder
 from phistore.featurestore.rows import STEP_COLUMNS
 from phistore.featurestore.shards import shard_set, write_shard
 from phistore.featurestore.store import Store
@@ -48,7 +49,7 @@ class Embed:
     def steps(self) -> int:
         return self.stop - self.start
 
-    def run(self, work: Path, advance: Advance) -> Json:
+    def run(self, work: Place, advance: Advance) -> Json:
         dataset, projection = Dataset(self.dataset), self.projection()
         embedding, filled = np.empty((self.steps, len(projection.mean)), np.float16), 0
         for block in self.outputs(dataset, self.start, self.stop):
@@ -76,7 +77,7 @@ class Expand:
     def steps(self) -> int:
         return self.stop - self.start
 
-    def run(self, work: Path, advance: Advance) -> Json:
+    def run(self, work: Place, advance: Advance) -> Json:
         table = Table(self.table)
         phi = np.empty((self.steps, table.features), np.int8)
         for first in range(0, self.steps, 512):
@@ -86,7 +87,7 @@ class Expand:
         return _write(work, f"phi-{self.number:05d}.arrow", self.start, {"phi": phi})
 
 
-def _write(work: Path, name: str, first_row: int, columns: dict[str, Array]) -> Json:
+def _write(work: Place, name: str, first_row: int, columns: dict[str, Array]) -> Json:
     shard, file = write_shard(work / "out" / name, first_row, columns)
     return {"files": {f"out/{name}": file}, "shard": shard}
 
@@ -157,7 +158,7 @@ def set_layout(store: Store, table: Artifact, layout: str, execute: Executor) ->
             table = replace(table, layout={**table.layout, "phi": phi}, files={**table.files, **files})
             with locked(store):
                 for name in files:
-                    (this.out / name).replace(table.folder / name)
+                    move_file(this.out / name, table.folder / name)
                 sync_folder(table.folder)
                 write_json(table.folder / MANIFEST, table.manifest())
         elif layout == "compact":

@@ -5,7 +5,6 @@ full pass each time. Only an unfinished pass is resumed, and only if a sample of
 """
 
 import os
-import shutil
 import tokenize
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +18,8 @@ from phistore.featurestore.dataset import Dataset
 from phistore.featurestore.files import digest
 from phistore.featurestore.fourier import Projection
 from phistore.featurestore.job import job
-from phistore.featurestore.store import Store, local_path
+from phistore.featurestore.places import local_path, move_tree, remove_tree
+from phistore.featurestore.store import Store
 from phistore.models.encoder import call_encoder
 from phistore.pipelines.materialize import Embed, publish_table, shard_ranges, table_id, table_name
 from phistore.pipelines.tasks import in_this_thread, run_tasks
@@ -78,7 +78,7 @@ class Outside:
             vectors = this.work / "vectors"
             this.begin()
             if self.method == "vectors":  # copying again costs no more than checking would
-                shutil.rmtree(vectors, ignore_errors=True)
+                remove_tree(vectors)
             (vectors / "out").mkdir(parents=True, exist_ok=True)
             ranges = shard_ranges(len(dataset), 2 * sample.shape[1])
             tasks = [Embed(*shard, artifact, self.outputs, lambda: projection) for shard in ranges]
@@ -92,7 +92,7 @@ class Outside:
                 if made is None:
                     table.clear()
                     table.begin()
-                    (vectors / "out").replace(table.out)
+                    move_tree(vectors / "out", table.out)
                     made = publish_table(table, receipts)
             this.clear()
         return made

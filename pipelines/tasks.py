@@ -1,7 +1,6 @@
 """Resumable units of work. A task writes its own files and then a receipt, so running it twice does no harm."""
 
 import contextlib
-import shutil
 import threading
 import time
 import uuid
@@ -12,10 +11,12 @@ from typing import Protocol, TypeAlias
 
 from phistore.errors import PhistoreError
 from phistore.featurestore.files import digest, measure, read_json, write_json
+from phistore.featurestore.places import Place, remove_tree
 from phistore.progress import bar, note
 from phistore.spec import Json
 
 Advance: TypeAlias = Callable[[int], None]
+_WANTED = "wanted"
 
 
 class Task(Protocol):
@@ -24,7 +25,7 @@ class Task(Protocol):
     @property
     def steps(self) -> int: ...
 
-    def run(self, work: Path, advance: Advance) -> Json:
+    def run(self, work: Place, advance: Advance) -> Json:
         """Returns the receipt. Its "files" maps each path written, relative to `work`, to its size and checksum."""
 
 
@@ -34,13 +35,14 @@ class _StoppedError(Exception):
 
 @dataclass(frozen=True)
 class Worker:
-    """Runs tasks, here or on another machine that sees the same folder.
+    """Runs tasks, here or on another machine that sees the same store.
 
     Tasks report progress in files under `running`. Removing that folder stops them all, even when the disk is full.
     """
 
-    work: Path
-    running: Path
+    work: Place
+    running: Place | None
+    """None where no one waits for the job."""
 
     def __call__(self, task: Task) -> int:
         receipt, done, reported = _receipt_path(self.work, task), 0, time.monotonic()
@@ -48,26 +50,30 @@ class Worker:
         def advance(steps: int) -> None:
             nonlocal done, reported
             done += steps
-            if time.monotonic() > reported + 0.2:
-                reported = time.monotonic()
+            if time.monotonic() > reported + _interval(self.work):
                 self._report(receipt, done)
+                reported = time.monotonic()
 
         try:
             self._report(receipt, 0)
-            write_json(receipt, task.run(self.work, advance))
+            if not _is_done(self.work, task):  # a runner may give a finished task out again
+                write_json(receipt, task.run(self.work, advance))
             self._report(receipt, task.steps)
         except _StoppedError:
             return 0
-        except BaseException:
-            shutil.rmtree(self.running, ignore_errors=True)
+        except Exception:
+            if self.running:
+                remove_tree(self.running)
             raise
         return task.steps
 
-    def _report(self, receipt: Path, done: int) -> None:
-        try:
-            (self.running / receipt.stem).write_text(str(done))
-        except FileNotFoundError:
-            raise _StoppedError from None
+    def _report(self, receipt: Place, done: int) -> None:
+        if self.running:
+            try:
+                (self.running / _WANTED).stat()
+                (self.running / receipt.stem).write_bytes(b"%d" % done)
+            except FileNotFoundError:
+                raise _StoppedError from None
 
 
 Executor: TypeAlias = Callable[[Worker, Sequence[Task]], None]
@@ -78,7 +84,7 @@ def in_this_thread(worker: Worker, tasks: Sequence[Task]) -> None:
         worker(task)
 
 
-def run_tasks(label: str, tasks: Sequence[Task], work: Path, execute: Executor) -> list[Json]:
+def run_tasks(label: str, tasks: Sequence[Task], work: Place, execute: Executor) -> list[Json]:
     """Run the tasks that have no sound receipt, and return the receipts of all."""
     (work / "receipts").mkdir(exist_ok=True)
     todo = [task for task in tasks if not _is_done(work, task)]
@@ -87,7 +93,7 @@ def run_tasks(label: str, tasks: Sequence[Task], work: Path, execute: Executor) 
     if done:
         note(f"{label}: resuming, with {done:,} of {total:,} steps already done.")
     if todo:
-        with _watched(label, work, total, done) as running:
+        with _watched(label, work, todo, done) as running:
             execute(Worker(work, running), sorted(todo, key=lambda task: -task.steps))
     try:
         return [read_json(_receipt_path(work, task)) for task in tasks]
@@ -101,11 +107,16 @@ def out_files(receipts: Sequence[Json]) -> dict[str, Json]:
     return {name.removeprefix("out/"): entry for name, entry in files.items() if name.startswith("out/")}
 
 
-def _receipt_path(work: Path, task: Task) -> Path:
+def _interval(work: Place) -> float:
+    """Seconds between reports of progress. In a bucket each one is a request."""
+    return 0.2 if isinstance(work, Path) else 3
+
+
+def _receipt_path(work: Place, task: Task) -> Place:
     return work / "receipts" / f"{digest(repr(task))}.json"
 
 
-def _is_done(work: Path, task: Task) -> bool:
+def _is_done(work: Place, task: Task) -> bool:
     try:
         files = read_json(_receipt_path(work, task))["files"]
         return all(measure(work / name) == entry for name, entry in files.items())
@@ -114,19 +125,22 @@ def _is_done(work: Path, task: Task) -> bool:
 
 
 @contextlib.contextmanager
-def _watched(label: str, work: Path, total: int, done: int) -> Iterator[Path]:
-    for stale in work.glob("running-*"):
-        shutil.rmtree(stale, ignore_errors=True)
+def _watched(label: str, work: Place, todo: Sequence[Task], done: int) -> Iterator[Place]:
+    for stale in [*work.glob("running-*")]:
+        remove_tree(stale)
     running = work / f"running-{uuid.uuid4().hex}"
     running.mkdir()
-    over = threading.Event()
+    (running / _WANTED).write_bytes(b"")
+    steps = {_receipt_path(work, task).stem: task.steps for task in todo}
+    total, over = done + sum(steps.values()), threading.Event()
 
     def watch() -> None:
-        counts: dict[Path, int] = {}
-        while not over.wait(0.2 + len(counts) / 2000):
+        counts: dict[str, int] = {}
+        while not over.wait(_interval(work) + len(counts) / 2000):
             with contextlib.suppress(OSError):  # a failed task removed the folder
                 for path in running.iterdir():
-                    counts[path] = int(path.read_text() or counts.get(path, 0))
+                    if counts.get(path.name, 0) < steps.get(path.name, 0):
+                        counts[path.name] = int(path.read_bytes() or counts.get(path.name, 0))
             progress.update(min(total, done + sum(counts.values())) - progress.n)
 
     with bar(label, total, "steps", done) as progress:
@@ -137,5 +151,5 @@ def _watched(label: str, work: Path, total: int, done: int) -> Iterator[Path]:
         finally:
             over.set()
             thread.join()
-            shutil.rmtree(running, ignore_errors=True)
+            remove_tree(running)
         progress.update(total - progress.n)

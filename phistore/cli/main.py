@@ -10,12 +10,14 @@ from typing import NoReturn
 import phistore
 from phistore.cli.parser import UsageError, parse
 from phistore.cli.render import render
-from phistore.errors import PhistoreError
+from phistore.errors import HandedOver, PhistoreError
 
 _EXTRAS = {
     "pipelines": ("apache_beam", "zlib_ng"),
-    "train": ("keras", "tensorflow", "tensorboard", "platformdirs", "threadpoolctl"),
+    "train": ("keras", "tensorflow", "tensorboard", "threadpoolctl"),
     "envs": ("ale_py", "gymnasium", "cv2", "scipy"),
+    "jax": ("jax", "jaxlib"),
+    "reverb": ("reverb",),
     "report": ("matplotlib", "jinja2"),
     "minari": ("minari", "h5py"),
 }
@@ -29,6 +31,8 @@ def main() -> None:
         print(json.dumps(result) if as_json else render(command, result), flush=True)
         if command == "compare" and result["failed"]:
             _fail(f"{result['failed']} cells failed. The same command tries them again.")
+    except HandedOver as notice:
+        print(json.dumps({"handed_over": str(notice)}) if as_json else notice)
     except UsageError as error:
         _fail(str(error), 2)
     except PhistoreError as error:

@@ -15,7 +15,7 @@ COMMANDS = (
 )
 _NOT_FLAGS = {("evaluate", "encoder"), ("evaluate", "make_env")}
 _MANY = {("convert", "source"), ("compare", "games")}
-_STORE_HELP = "The store's folder. By default $PHISTORE_HOME, else ./phistore-data."
+_STORE_HELP = "The store: a folder, or an s3:// or gs:// URL. By default $PHISTORE_HOME, else ./phistore-data."
 
 
 class UsageError(PhistoreError):

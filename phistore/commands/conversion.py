@@ -35,8 +35,8 @@ def convert(
     """Turn logged experience into a dataset of sequence-chunked TFRecords.
 
     Args:
-        source: DQN Replay or Dopamine folders, RL Unplugged files, folders or globs, Minari datasets, or recordings.
-            From Python, also an iterable of episodes.
+        source: DQN Replay or Dopamine folders, RL Unplugged files, folders or globs, Minari datasets, or recordings,
+            as paths or as s3:// or gs:// URLs. From Python, also an iterable of episodes.
         name: The dataset's name. With {game} and {run} in it, one call makes many; runs that get the same name are
             joined. By default {game}, or {game}-{run} for several runs of a game.
         game: The Atari game, where the path does not say. Among several games, the one to convert.
@@ -110,14 +110,14 @@ def _known(game: str | None, env: str | None, actions: int | None, stack: int | 
 
 def _sources(source: Any, game: str | None, known: "Known") -> list["Source"]:
     from phistore.envs.games import game_named
-    from phistore.featurestore.store import local_path
+    from phistore.featurestore.places import locate
     from phistore.pipelines.sources.discovery import discover
     from phistore.pipelines.sources.episodes import EpisodeSource
     from phistore.pipelines.sources.minari_data import from_minari
 
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        return discover([local_path(path) for path in paths], game_named(game) if game else None, known)
+        return discover([locate(path) for path in paths], game_named(game) if game else None, known)
     if not isinstance(source, Iterable) or isinstance(source, dict):
         raise PhistoreError(f"The source is a {type(source).__name__}. Give a path, or an iterable of episodes.")
     return [from_minari(source, known) if hasattr(source, "iterate_episodes") else EpisodeSource(source, known)]

@@ -71,18 +71,15 @@ def _untrained(table: "Table", rows: "Array", seed: int) -> "Array":
     import numpy as np
 
     from phistore.models.encoder import Network
-    from phistore.models.networks import Embedder, values_of
     from phistore.models.recipes import RECIPES, Recipe
     from phistore.models.runs import RunSampler
-    from phistore.models.trainer import input_scaling
+    from phistore.models.scaling import input_scaling
 
     encoder, dataset = table.artifact.parent("encoder"), table.dataset
     recipe = Recipe.from_json(encoder.config["recipe"]) if "recipe" in encoder.config else RECIPES["default"]
     recipe = replace(recipe, embedding=encoder.details["embedding"])
-    model = Embedder(table.spec, recipe, seed)
-    sampler = RunSampler(dataset, range(len(dataset)), recipe, seed)
-    model.trunk.set_scaling(*input_scaling(table.spec, sampler, recipe.centre_inputs))
-    network = Network(table.spec, recipe, values_of(model.weights))
+    network = Network(table.spec, recipe, seed)
+    network.set_scaling(input_scaling(table.spec, RunSampler(dataset, range(len(dataset)), recipe, seed), recipe))
     pairs = np.c_[rows, rows + 1].ravel()
     blocks = [network.stacks(dataset.stacks(pairs[i : i + 256])) for i in range(0, len(pairs), 256)]
     return np.concatenate(blocks).reshape(len(rows), 2, -1).swapaxes(0, 1)

@@ -1,7 +1,10 @@
 """ale-py's vector environment, under the protocol that DQN Replay was logged with."""
 
 import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import ale_py
 import numpy as np
@@ -41,8 +44,10 @@ class AtariPool:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         # This is what AtariVectorEnv wraps; that class cannot load a ROM from a path. Each slot has its own, with its
         # own thread, because one of many slots would keep emulating those whose episodes are over.
-        self._envs = [
-            ale_py.ALEVectorInterface(
+        self._threads = ThreadPoolExecutor(os.cpu_count())  # loading a ROM takes as long as 200 steps
+
+        def load(_: int) -> Any:
+            return ale_py.ALEVectorInterface(
                 rom_path=rom,
                 num_envs=1,
                 frame_skip=protocol["frame_skip"],
@@ -54,16 +59,18 @@ class AtariPool:
                 use_fire_reset=False,
                 reward_clipping=False,
             )
-            for _ in range(size)
-        ]
+
+        self._envs = [*self._threads.map(load, range(size))]
         action_set = [action.value for action in self._envs[0].get_action_set()]
         if action_set != protocol["action_set"]:
             raise PhistoreError(f"{rom} has the actions {action_set}, and the data has {protocol['action_set']}.")
         self.stacks: Array = np.zeros((size, STACK, *FRAME_SHAPE), np.uint8)
 
     def reset(self, slots: Array, seeds: Array) -> None:
-        for slot, seed in zip(slots, seeds.tolist(), strict=True):
-            self.stacks[slot] = self._envs[slot].reset([0], [seed])[0]
+        def reset(slot: int, seed: int) -> Any:
+            return self._envs[slot].reset([0], [seed])[0][0]
+
+        self.stacks[slots] = [*self._threads.map(reset, slots, seeds.tolist())]
 
     def step(self, slots: Array, actions: Array) -> tuple[Array, Array]:
         for slot, action in zip(slots, actions.tolist(), strict=True):
@@ -78,4 +85,5 @@ class AtariPool:
         return np.array(self.stacks[0, -1])
 
     def close(self) -> None:
+        self._threads.shutdown()
         self._envs.clear()

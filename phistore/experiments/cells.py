@@ -22,6 +22,7 @@ from phistore.featurestore.store import Store
 from phistore.models.agent import Featurizer
 from phistore.models.policy import Policy, make_policy
 from phistore.models.recipes import Demonstrations, Hardware, Training, default_steps
+from phistore.models.scaling import is_image
 from phistore.models.training import make_encoder
 from phistore.progress import note
 from phistore.spec import Json
@@ -66,17 +67,14 @@ class _Arena:
             steps = default_steps(method.recipe, len(self.dataset) - self.last - method.exclude_first)
         training = Training(method.recipe.suited_to(self.dataset), steps, method.exclude_first, self.last, 0)
         if method.policy == "pixels":
-            # As for the others, a fifth of the demonstrations chooses when to stop, and then all are used.
-            trial = replace(training, seed=seed, demonstrations=replace(demos, hold_out=True))
-            found = make_encoder(self.store, self.dataset, f"{name}.trial", trial, Hardware()).details
-            training = replace(trial, steps=found["best_step"], demonstrations=demos)
+            training, held_out_nll = self._tuned(f"{name}.trial", replace(training, seed=seed), demos)
         encoder = make_encoder(self.store, self.dataset, name, training, Hardware())
 
         def fit(_: Job) -> tuple[Policy, Json]:
             from phistore.models.bc import clone_embeddings
 
             if method.policy == "pixels":
-                return _own_head(encoder), {"held_out_nll": found["held_out_nll"]}
+                return _own_head(encoder), {"held_out_nll": held_out_nll}
             # Only the demonstrations are encoded: a whole table for every cell would cost more than the training.
             rows, featurizer = demos.rows(self.dataset), Featurizer(encoder)
             blocks = [featurizer.embedding(self.dataset.stacks(rows[i : i + 250])) for i in range(0, count, 250)]
@@ -84,6 +82,16 @@ class _Arena:
 
         config = {"method": "bc", "policy": method.policy, "demos": count, "last": self.last, "seed": seed}
         return make_policy(self.store, f"{name}.policy", (encoder,), config, fit)
+
+    def _tuned(self, name: str, training: Training, demos: Demonstrations) -> tuple[Training, float]:
+        """A fifth of the demonstrations chooses whether to whiten, and when to stop. Then all are used."""
+        trials = []
+        for whiten in (True, False)[: 1 + is_image(self.dataset.spec)]:
+            recipe = replace(training.recipe, whiten_patches=whiten)
+            trial = replace(training, recipe=recipe, demonstrations=replace(demos, hold_out=True))
+            found = make_encoder(self.store, self.dataset, name, trial, Hardware()).details
+            trials.append((replace(trial, steps=found["best_step"], demonstrations=demos), found["held_out_nll"]))
+        return min(trials, key=lambda trial: trial[1])
 
 
 def _own_head(encoder: Artifact) -> Policy:
@@ -110,7 +118,7 @@ def run_study(store: Store, study: Study, out: Path) -> Json:
     for cell in cells:
         arena, method = arenas[cell["game"]], asdict(study.methods[cell["method"]])
         cell["key"] = digest(
-            arena.dataset.artifact.id, arena.last, arena.rom, method, cell, study.steps, study.episodes
+            arena.dataset.artifact.id, arena.last, arena.rom, method, cell, study.steps, study.episodes, study.epsilon
         )
 
     def save() -> Json:
@@ -138,11 +146,14 @@ def _random_key(arena: _Arena, study: Study) -> str:
 
 def _run_cell(arena: _Arena, study: Study, cell: Json, known: Json) -> Json:
     try:
-        policy = arena.policy(cell["method"], study.methods[cell["method"]], study.steps, cell["demos"], cell["seed"])
-        play = partial(evaluate, policy.ref, episodes=study.episodes, rom=arena.rom, store=arena.store)
+        method = study.methods[cell["method"]]
+        policy = arena.policy(cell["method"], method, study.steps, cell["demos"], cell["seed"])
+        play = partial(evaluate, policy.ref, rom=arena.rom, store=arena.store)
         if (key := _random_key(arena, study)) not in known:
-            known[key] = play(seed=_EVALUATION_SEED, epsilon=1)["mean"]
-        played = play(seed=_EVALUATION_SEED + cell["seed"])
+            known[key] = play(episodes=study.episodes, seed=_EVALUATION_SEED, epsilon=1)["mean"]
+        played = play(
+            episodes=method.episodes or study.episodes, seed=_EVALUATION_SEED + cell["seed"], epsilon=study.epsilon
+        )
     except PhistoreError as error:
         note(f"That cell failed: {error}")
         return {"status": "failed", "error": str(error)}

@@ -44,7 +44,8 @@ def compare(
     from phistore.experiments.cells import run_study
     from phistore.experiments.statistics import summarise
     from phistore.experiments.study import make_study
-    from phistore.featurestore.store import Store, local_path
+    from phistore.featurestore.places import local_path
+    from phistore.featurestore.store import Store
 
     names = [os.fspath(games)] if isinstance(games, str | os.PathLike) else [*map(os.fspath, games)]
     path = local_path(names.pop()) if len(names) == 1 and names[0].endswith(".toml") else None
@@ -77,7 +78,7 @@ def report(results: str | os.PathLike[str] = "comparison", *, store: "StoreLike"
     from phistore.experiments.figures import figures
     from phistore.experiments.statistics import scored_cells, summarise
     from phistore.featurestore.files import read_json
-    from phistore.featurestore.store import local_path
+    from phistore.featurestore.places import local_path
 
     folder = local_path(results)
     if not (folder / RESULTS).is_file():

@@ -70,6 +70,8 @@ def summarise(results: Json) -> list[Json]:
             normalised = by_game(cells, method, demos, "normalised")
             whole = len(normalised) == len(results["games"])
             statuses = [cell["status"] for cell in cells if (cell["method"], cell["demos"]) == (method, demos)]
+            if not statuses:
+                continue
             rows.append(
                 {
                     "method": method,

@@ -19,18 +19,26 @@ class Method:
     """With "pixels", the cloning loss trains f too."""
     steps: int | None = None
     exclude_first: int = 0
+    demos: list[int] | None = None
+    episodes: int | None = None
+    """These two take the place of the study's, so that a control can cost less."""
+
+
+def _from_pixels(recipe: Recipe) -> Method:
+    """With so few labels, held-out likelihood prefers Adam at a low rate. It is constant, as training stops early."""
+    return Method(replace(recipe, optimizer="adam", learning_rate=5e-4, decay=False), "pixels")
 
 
 METHODS = {
     "fourier": Method(RECIPES["default"], "linear"),
-    "vanilla": Method(NETWORK_ONLY, "pixels"),
+    "vanilla": _from_pixels(NETWORK_ONLY),
     "large": Method(RECIPES["large"], "linear"),
     "paper": Method(RECIPES["paper"], "linear"),
     "energy": Method(RECIPES["energy"], "mlp"),
     "deepmdp": Method(RECIPES["deepmdp"], "mlp"),
-    "deepmdp-end2end": Method(RECIPES["deepmdp"], "pixels"),
+    "deepmdp-end2end": _from_pixels(RECIPES["deepmdp"]),
     "dbc": Method(RECIPES["dbc"], "mlp"),
-    "dbc-end2end": Method(RECIPES["dbc"], "pixels"),
+    "dbc-end2end": _from_pixels(RECIPES["dbc"]),
     "untrained": Method(RECIPES["default"], "linear", steps=0),
     "no-contrastive": Method(RECIPES["no-contrastive"], "linear"),
 }
@@ -54,25 +62,53 @@ class Study:
     episodes: int
     steps: int | None
     last: int | None
+    epsilon: float = 0.001
 
     def __post_init__(self) -> None:
         require_range("seeds", self.seeds, 1, 1000)
         require_range("episodes", self.episodes, 1, 1_000_000)
         require_range("steps", self.steps, 1)
+        require_range("epsilon", self.epsilon, 0, 1)
         for count in self.demos:
             require_range("demos", count, 2, 100_000)
+        for name, method in self.methods.items():
+            if any(count not in self.demos for count in method.demos or ()):
+                raise PhistoreError(
+                    f"demos of methods.{name} is {method.demos}; choose among the study's {self.demos}."
+                )
         if not (self.games and self.methods and self.demos):
             raise PhistoreError("A comparison needs at least one game, one method and one number of demonstrations.")
 
     def cells(self) -> list[Json]:
         """Seeds vary slowest, so that a study that is stopped early has one of everything."""
-        grid = itertools.product(range(self.seeds), self.games, self.methods, dict.fromkeys(self.demos))
-        return [{"game": game, "method": method, "demos": demos, "seed": seed} for seed, game, method, demos in grid]
+        return [
+            {"game": game, "method": name, "demos": demos, "seed": seed}
+            for seed, game, (name, method) in itertools.product(range(self.seeds), self.games, self.methods.items())
+            for demos in dict.fromkeys(self.demos)
+            if demos in (method.demos or self.demos)
+        ]
 
 
-_SETTINGS = {"games": dict, "methods": dict, "demos": list, "seeds": int, "episodes": int, "steps": int, "last": int}
+_SETTINGS = {
+    "games": dict,
+    "methods": dict,
+    "demos": list,
+    "seeds": int,
+    "episodes": int,
+    "steps": int,
+    "last": int,
+    "epsilon": (int, float),
+}
 _GAME = {"last": int, "teacher": (int, float), "rom": str}
-_METHOD = {"like": str, "steps": int, "embedding": int, "features": int, "exclude_first": int}
+_METHOD = {
+    "like": str,
+    "steps": int,
+    "embedding": int,
+    "features": int,
+    "exclude_first": int,
+    "demos": list,
+    "episodes": int,
+}
 
 
 def make_study(settings: Json, path: Path | None = None) -> Study:
@@ -107,4 +143,5 @@ def _method(name: str, table: Any) -> Method:
     require_choice("A method", like, tuple(METHODS))
     widths = {key: options.pop(key) for key in ("embedding", "features") if key in options}
     require_range(f"steps of methods.{name}", options.get("steps"), METHODS[like].policy == "pixels")
+    require_range(f"episodes of methods.{name}", options.get("episodes"), 1, 1_000_000)
     return replace(METHODS[like], recipe=replace(METHODS[like].recipe, **widths), **options)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from phistore.envs.games import Game, find_game
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place
 from phistore.pipelines.sources import dopamine, unplugged
 from phistore.pipelines.sources.episodes import Known
 from phistore.pipelines.sources.minari_data import minari_folder, open_minari
@@ -23,7 +24,7 @@ _UNFINISHED = (".gstmp", ".part", ".partial", ".crdownload", ".download", ".tmp"
 class _Run:
     """Atari data whose game is not settled yet."""
 
-    path: Path
+    path: Place
     open: Callable[[Game], Source]
 
     @property
@@ -32,10 +33,10 @@ class _Run:
         return next(filter(None, map(find_game, self.path.parts[:-4:-1])), None)
 
 
-def discover(paths: Sequence[Path], game: Game | None, known: Known) -> list[Source]:
+def discover(paths: Sequence[Place], game: Game | None, known: Known) -> list[Source]:
     runs: list[_Run] = []
     others: list[Source] = []
-    shards: list[Path] = []
+    shards: list[Place] = []
     for path in dict.fromkeys(found for given in paths for found in _expand(given)):
         if path.is_dir():
             before = len(runs) + len(others) + len(shards)
@@ -57,32 +58,39 @@ def discover(paths: Sequence[Path], game: Game | None, known: Known) -> list[Sou
     return [*_settle(runs + _unplugged_runs(shards), game), *others]
 
 
-def _expand(path: Path) -> list[Path]:
+def _expand(path: Place) -> list[Place]:
     """A path that exists is never a glob, and nor are the folders on the way to one."""
-    path = path.resolve() if ".." in path.parts else path
+    path = path.resolve() if isinstance(path, Path) and ".." in path.parts else path
     if path.exists():
         return [path]
-    base = next(parent for parent in path.parents if parent.exists())
-    pattern = str(path.relative_to(base))
-    matches = sorted(base.glob(pattern)) if re.search(r"[*?\[]", pattern) and "***" not in pattern else []
+    base = path
+    while not base.exists() and base != base.parent:
+        base = base.parent
+    pattern = "/".join(path.parts[len(base.parts) :])
+    is_glob = re.search(r"[*?\[]", pattern) and "***" not in pattern
+    matches: list[Place] = sorted(base.glob(pattern), key=_order) if is_glob else []
     data = [m for m in matches if m.is_dir() or m.suffix == ".npz" or unplugged.FILE_NAME.fullmatch(m.name)]
     if not matches:
         raise PhistoreError(f"{path} does not exist.")
     return data or matches
 
 
-def _walk(top: Path, depth: int = 0) -> Iterator[tuple[Path, list[str]]]:
-    entries = sorted(entry for entry in top.iterdir() if not entry.name.startswith("."))
+def _order(path: Place) -> tuple[str, ...]:
+    return path.parts
+
+
+def _walk(top: Place, depth: int = 0) -> Iterator[tuple[Place, list[str]]]:
+    entries: list[Place] = sorted((entry for entry in top.iterdir() if not entry.name.startswith(".")), key=_order)
     yield top, [entry.name for entry in entries if not entry.is_dir()]
     if depth < _DEPTH and not minari_folder(top):
         # A run's own training checkpoints repeat what its replay_logs hold.
         for folder in [top / "replay_logs"] if (top / "replay_logs").is_dir() else entries:
-            if folder.is_dir() and os.access(folder, os.R_OK):
+            if folder.is_dir() and (not isinstance(folder, Path) or os.access(folder, os.R_OK)):
                 yield from _walk(folder, depth + 1)
 
 
-def _recordings(folder: Path) -> list[_Run]:
-    paths = [path for path in sorted(folder.glob("*.npz")) if find_game(path.name)]
+def _recordings(folder: Place) -> list[_Run]:
+    paths: list[Place] = [path for path in sorted(folder.glob("*.npz"), key=_order) if find_game(path.name)]
     if not paths:
         raise PhistoreError(
             f"{folder} holds no DQN Replay or Dopamine checkpoints, RL Unplugged files, Minari dataset or recordings."
@@ -90,18 +98,19 @@ def _recordings(folder: Path) -> list[_Run]:
     return [_Run(path, partial(RecordingSource, path)) for path in paths]
 
 
-def _run_number(folder: Path) -> str:
+def _run_number(folder: Place) -> str:
     matches = (re.fullmatch(r"(?:\w*run_?)?(\d+)", part) for part in folder.parts[:-3:-1])
     return next((match[1] for match in matches if match), "1")
 
 
-def _unplugged_runs(shards: list[Path]) -> list[_Run]:
-    groups: dict[tuple[Path, str], list[Path]] = {}
+def _unplugged_runs(shards: list[Place]) -> list[_Run]:
+    groups: dict[tuple[Place, str], list[Place]] = {}
     for path in dict.fromkeys(shards):
         match = unplugged.FILE_NAME.fullmatch(path.name)
         groups.setdefault((path.parent, (match and match["run"]) or _run_number(path.parent)), []).append(path)
     return [
-        _Run(paths[0], partial(unplugged.UnpluggedSource, paths, run=run)) for (_, run), paths in sorted(groups.items())
+        _Run(paths[0], partial(unplugged.UnpluggedSource, paths, run=run))
+        for (_, run), paths in sorted(groups.items(), key=lambda item: (item[0][0].parts, item[0][1]))
     ]
 
 
@@ -111,7 +120,7 @@ def _settle(runs: list[_Run], game: Game | None) -> list[Source]:
         chosen = [run for run in runs if run.game == game]
         if not chosen:
             raise PhistoreError(
-                f"{os.path.commonpath([run.path for run in runs])} holds several games, but not {game.name}."
+                f"The source holds several games, as in {runs[0].path}, but not {game.name}."
             )
         runs = chosen
     sources = []

@@ -8,12 +8,12 @@ import bisect
 import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from phistore.envs.games import MAX_STEPS, Game
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place
 from phistore.pipelines.sources.ring import ARRAYS, PADDING, Checkpoint, Ring
 from phistore.pipelines.sources.source import (
     Ending,
@@ -92,7 +92,7 @@ class DopaminePart:
 
 
 class DopamineSource:
-    def __init__(self, folder: Path, game: Game, run: str) -> None:
+    def __init__(self, folder: Place, game: Game, run: str) -> None:
         self._folder, self._game = folder, game
         self.environment, self.run = game.name, run
         self._numbers = sorted({int(m[1]) for path in folder.iterdir() if (m := FILE_NAME.fullmatch(path.name))})
@@ -100,10 +100,11 @@ class DopamineSource:
         self._gaps: list[int] = []
         self._ends: dict[int, int] = {}  # each checkpoint's number, by where it ends on the timeline
 
-    def files(self) -> list[Path]:
-        return sorted(path for path in self._folder.iterdir() if FILE_NAME.fullmatch(path.name) and path.is_file())
+    def files(self) -> list[Place]:
+        paths: list[Place] = sorted(self._folder.iterdir(), key=str)
+        return [path for path in paths if FILE_NAME.fullmatch(path.name) and path.is_file()]
 
-    def missing(self, request: Request) -> list[Path]:
+    def missing(self, request: Request) -> list[Place]:
         paths = (
             Checkpoint(self._folder, n).path(array) for n in request.checkpoints or self._numbers for array in ARRAYS
         )

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from phistore.errors import PhistoreError
 from phistore.featurestore import records
 from phistore.featurestore.chunks import CHUNK_STEPS, Chunk
 from phistore.featurestore.files import crc32c, writing
+from phistore.featurestore.places import Place
 from phistore.pipelines.chunker import Chunker
 from phistore.pipelines.sources.source import (
     MAX_FRAME_BYTES,
@@ -48,7 +48,7 @@ class SpoolPart(EpisodesPart):
     spec: Spec
 
     def read(self) -> Generator[Piece, None, None]:
-        with Path(self.files[0].path).open("rb") as file:
+        with self.files[0].place.open("rb") as file:
             for placed in self.episodes:
                 file.seek(placed.episode.address[0])
                 for start, payload in zip(
@@ -62,15 +62,15 @@ class SpoolPart(EpisodesPart):
 class EpisodeSource:
     run = "1"
 
-    def __init__(self, episodes: Iterable[Any], known: Known, files: list[Path] | None = None) -> None:
+    def __init__(self, episodes: Iterable[Any], known: Known, files: list[Place] | None = None) -> None:
         self._episodes, self._known, self._files = episodes, known, files
         self._label = str(files[0].parent) if files else "the iterable"
         self.environment = known.environment.name if known.environment else None
 
-    def files(self) -> list[Path] | None:
+    def files(self) -> list[Place] | None:
         return self._files
 
-    def missing(self, request: Request) -> list[Path]:
+    def missing(self, request: Request) -> list[Place]:
         return []
 
     def episodes(self, request: Request) -> Iterator[Episode]:

@@ -1,18 +1,20 @@
 """A Minari dataset, as an iterable of episodes."""
 
+import contextlib
 import json
+import weakref
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place, files_under, on_disk
 from phistore.pipelines.sources.episodes import EpisodeSource, Known
 from phistore.spec import Environment
 
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AssertionError, RuntimeError)
 
 
-def minari_folder(path: Path) -> Path | None:
+def minari_folder(path: Place) -> Place | None:
     """The `data` folder of the Minari dataset that `path` is, if it is one."""
     for folder in (path, path / "data"):
         if (folder / "metadata.json").is_file() and ((folder / "main_data.hdf5").exists() or (folder / "0").is_dir()):
@@ -20,21 +22,22 @@ def minari_folder(path: Path) -> Path | None:
     return None
 
 
-def open_minari(folder: Path, known: Known) -> EpisodeSource:
+def open_minari(folder: Place, known: Known) -> EpisodeSource:
     import minari
 
+    copies = contextlib.ExitStack()
     try:
         # Without these Minari builds the environment, which imports whatever module the file names.
-        if not {"observation_space", "action_space"} <= json.loads((folder / "metadata.json").read_text()).keys():
+        if not {"observation_space", "action_space"} <= json.loads((folder / "metadata.json").read_bytes()).keys():
             raise ValueError("it does not record its spaces")
-        dataset = minari.MinariDataset(folder)
+        dataset = minari.MinariDataset(copies.enter_context(on_disk(folder)))
     except _UNREADABLE as error:
         raise PhistoreError(f"{folder / 'metadata.json'} is not a readable Minari dataset: {error}.") from None
-    files = [folder / "metadata.json", *sorted(path for path in folder.rglob("*") if path.is_file())]
-    return from_minari(dataset, known, files)
+    weakref.finalize(dataset, copies.close)
+    return from_minari(dataset, known, [folder / "metadata.json", *files_under(folder).values()])
 
 
-def from_minari(dataset: Any, known: Known, files: list[Path] | None = None) -> EpisodeSource:
+def from_minari(dataset: Any, known: Known, files: list[Place] | None = None) -> EpisodeSource:
     from phistore.envs.gym import discrete_actions
 
     where = files[0].parent if files else dataset.id

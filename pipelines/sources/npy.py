@@ -5,13 +5,13 @@ import math
 import tokenize
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from zlib_ng import gzip_ng, zlib_ng
 
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place
 from phistore.spec import Array
 
 MAX_ROWS = 20_000_000
@@ -19,7 +19,7 @@ _MAX_DEFLATE_RATIO = 1032
 
 
 @contextlib.contextmanager
-def gzip_errors(path: str | Path) -> Iterator[None]:
+def gzip_errors(path: str | Place) -> Iterator[None]:
     try:
         yield
     except EOFError:
@@ -29,7 +29,7 @@ def gzip_errors(path: str | Path) -> Iterator[None]:
 
 
 class NpyStream:
-    def __init__(self, path: Path, file: Any) -> None:
+    def __init__(self, path: Place, file: Any) -> None:
         self._file = file
         try:
             with warnings.catch_warnings(action="ignore"):  # NumPy remarks on headers that Python 2 wrote
@@ -74,12 +74,12 @@ class NpyStream:
 
 
 @contextlib.contextmanager
-def open_npy(path: Path) -> Iterator[NpyStream]:
-    with gzip_errors(path), gzip_ng.GzipNGFile(path, "rb") as file:
+def open_npy(path: Place) -> Iterator[NpyStream]:
+    with path.open("rb") as raw, gzip_errors(path), gzip_ng.GzipNGFile(fileobj=raw, mode="rb") as file:
         yield NpyStream(path, file)
 
 
-def load_npy(path: Path, ndim: int) -> Array:
+def load_npy(path: Place, ndim: int) -> Array:
     with open_npy(path) as stream:
         if len(stream.shape) != ndim:
             raise PhistoreError(f"{path} has shape {stream.shape}, and an array of {ndim} dimensions was expected.")

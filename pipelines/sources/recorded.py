@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 from phistore.envs.games import Game
 from phistore.envs.recording import Recording, replay
+from phistore.featurestore.places import Place, on_disk
 from phistore.pipelines.sources.source import (
     Ending,
     Episode,
@@ -27,7 +28,7 @@ class RecordingPart(EpisodesPart):
 
     def read(self) -> Generator[Piece, None, None]:
         numbers = [placed.episode.address[0] for placed in self.episodes]
-        with contextlib.closing(replay(Path(self.files[0].path), self.game, numbers)) as played:
+        with on_disk(self.files[0].place) as path, contextlib.closing(replay(path, self.game, numbers)) as played:
             for placed, arrays in zip(self.episodes, played, strict=True):
                 yield Piece(placed, 0, *arrays)
 
@@ -35,25 +36,30 @@ class RecordingPart(EpisodesPart):
 class RecordingSource:
     run = "1"
 
-    def __init__(self, path: Path, game: Game) -> None:
+    def __init__(self, path: Place, game: Game) -> None:
         self._path, self._game, self.environment = path, game, game.name
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[Place]:
         return [self._path]
 
-    def missing(self, request: Request) -> list[Path]:
+    @cached_property
+    def _recording(self) -> Recording:
+        with on_disk(self._path) as path:
+            return Recording.load(path, self._game)
+
+    def missing(self, request: Request) -> list[Place]:
         return []
 
     def episodes(self, request: Request) -> Iterator[Episode]:
         refuse_checkpoints(request, str(self._path))
-        recording = Recording.load(self._path, self._game)
+        recording = self._recording
         for number in reversed(range(len(recording.length))):
             ending = Ending.TERMINATED if recording.game_over[number] else Ending.TRUNCATED
             yield Episode((number,), int(recording.length[number]), ending)
 
     def plan(self, chosen: Sequence[Placed], request: Request) -> Plan:
         parts = [RecordingPart(group, (InputFile.of(self._path),), self._game) for group in in_groups(chosen)]
-        recording = Recording.load(self._path, self._game)
+        recording = self._recording
         teachers = [placed for placed in chosen if recording.final_policy[placed.episode.address[0]]]
         facts = {
             "format": "recording",

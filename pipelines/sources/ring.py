@@ -16,11 +16,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place
 from phistore.pipelines.sources.npy import NpyStream, load_npy, open_npy
 from phistore.pipelines.sources.source import MAX_FRAME_BYTES
 from phistore.spec import Array
@@ -31,13 +31,13 @@ ARRAYS = ("$store$_observation", "$store$_action", "$store$_reward", "$store$_te
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
+    folder: Place
     number: int
 
-    def path(self, array: str) -> Path:
+    def path(self, array: str) -> Place:
         return self.folder / f"{array if array in ARRAYS else f'$store$_{array}'}_ckpt.{self.number}.gz"
 
-    def require(self, array: str) -> Path:
+    def require(self, array: str) -> Place:
         if not self.path(array).is_file():
             raise PhistoreError(
                 f"{self.path(array)} is missing; a checkpoint has six files. "

@@ -7,12 +7,12 @@ divides the reading of their frames into parts that can run anywhere.
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place, locate
 from phistore.spec import Array, Json, Spec
 
 MAX_FRAME_BYTES = 4 << 20
@@ -81,9 +81,13 @@ class InputFile:
     version: int
 
     @classmethod
-    def of(cls, path: Path) -> "InputFile":
+    def of(cls, path: Place) -> "InputFile":
         status = path.stat()
         return cls(str(path), status.st_size, status.st_mtime_ns)
+
+    @property
+    def place(self) -> Place:
+        return locate(self.path)
 
 
 class Part(Protocol):
@@ -124,7 +128,7 @@ class Plan:
 class Request:
     """What the user asked of a source."""
 
-    scratch: Path
+    scratch: Place
     checkpoints: tuple[int, ...] | None = None
     rewards: str = "auto"
     only_newest: bool = False
@@ -139,10 +143,10 @@ class Source(Protocol):
     @property
     def run(self) -> str: ...
 
-    def files(self) -> list[Path] | None:
+    def files(self) -> list[Place] | None:
         """Every file that the result can depend on, found without reading any. None for data that is not in files."""
 
-    def missing(self, request: Request) -> list[Path]: ...
+    def missing(self, request: Request) -> list[Place]: ...
 
     def episodes(self, request: Request) -> Iterator[Episode]:
         """Newest first, reading no more than the episodes taken so far need."""
@@ -159,13 +163,13 @@ def in_groups(chosen: Sequence[Placed]) -> Iterator[tuple[Placed, ...]]:
             first = index
 
 
-def check_actions(where: str | Path, action: Array, count: int, owner: str) -> None:
+def check_actions(where: str | Place, action: Array, count: int, owner: str) -> None:
     if len(action) and not 0 <= action.min() <= action.max() < count:
         value = action.min() if action.min() < 0 else action.max()
         raise PhistoreError(f"{where} has action {value}, but the actions of {owner} are 0 to {count - 1}.")
 
 
-def check_finite(where: str | Path, values: Array, what: str) -> None:
+def check_finite(where: str | Place, values: Array, what: str) -> None:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise PhistoreError(f"{where} has {what} that are NaN or infinite.")
 

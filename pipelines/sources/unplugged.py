@@ -9,12 +9,12 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from phistore.envs.games import MAX_STEPS, STACK, Game
 from phistore.errors import PhistoreError
+from phistore.featurestore.places import Place
 from phistore.pipelines.beam import cores
 from phistore.pipelines.sources.source import (
     Ending,
@@ -58,7 +58,7 @@ class UnpluggedPart(EpisodesPart):
     early_rewards: bool
 
     def read(self) -> Generator[Piece, None, None]:
-        path = Path(self.files[0].path)
+        path = self.files[0].place
         wanted = {placed.episode.address[1]: placed for placed in self.episodes}
         with open_records(path) as payloads:
             for index, payload in enumerate(itertools.islice(payloads, max(wanted) + 1)):
@@ -74,15 +74,15 @@ class UnpluggedPart(EpisodesPart):
 
 
 class UnpluggedSource:
-    def __init__(self, paths: Sequence[Path], game: Game, run: str) -> None:
-        self._paths, self._game = sorted(paths), game
+    def __init__(self, paths: Sequence[Place], game: Game, run: str) -> None:
+        self._paths, self._game = sorted(paths, key=str), game
         self.environment, self.run = game.name, run
         self._seen: list[_Summary] = []
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[Place]:
         return self._paths
 
-    def missing(self, request: Request) -> list[Path]:
+    def missing(self, request: Request) -> list[Place]:
         """Shards that the names of the others imply. People often fetch only some, so this is no error."""
         expected = {
             path.with_name(f"{m['stem']}-{shard:05d}-of-{m['shards']}{m['suffix'] or ''}")
@@ -90,7 +90,7 @@ class UnpluggedSource:
             if (m := FILE_NAME.fullmatch(path.name))
             for shard in range(int(m["shards"]))
         }
-        return sorted(path for path in expected if _wanted(path, request) and not path.exists())
+        return sorted((path for path in expected if _wanted(path, request) and not path.exists()), key=str)
 
     def episodes(self, request: Request) -> Iterator[Episode]:
         if missing := self.missing(request):
@@ -107,7 +107,7 @@ class UnpluggedSource:
                 if request.checkpoints is None or summary.checkpoint in request.checkpoints:
                     yield summary.episode
 
-    def _survey(self, paths: list[Path]) -> list[_Summary]:
+    def _survey(self, paths: list[Place]) -> list[_Summary]:
         """The episodes of some files, in time order where the records give it."""
         found: list[_Summary] = []
         pool = ThreadPoolExecutor(cores())
@@ -123,7 +123,7 @@ class UnpluggedSource:
             return found
         return sorted(found, key=lambda summary: (summary.checkpoint, summary.number))
 
-    def _summarise(self, path: Path) -> list[_Summary]:
+    def _summarise(self, path: Place) -> list[_Summary]:
         found = []
         with open_records(path) as payloads:
             for index, payload in enumerate(payloads):
@@ -182,7 +182,7 @@ class UnpluggedSource:
         )
 
 
-def _checkpoint_of(path: Path) -> int | None:
+def _checkpoint_of(path: Place) -> int | None:
     """A file's checkpoint, where its name gives it: the ordered files have one shard for each of 49 or 50."""
     match = FILE_NAME.fullmatch(path.name)
     if match and match["split"]:
@@ -190,5 +190,5 @@ def _checkpoint_of(path: Path) -> int | None:
     return int(match["shard"]) if match and match["run"] and 1 < int(match["shards"]) <= 51 else None
 
 
-def _wanted(path: Path, request: Request) -> bool:
+def _wanted(path: Place, request: Request) -> bool:
     return request.checkpoints is None or _checkpoint_of(path) in (None, *request.checkpoints)

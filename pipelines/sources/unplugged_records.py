@@ -4,7 +4,6 @@ import contextlib
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from zlib_ng import gzip_ng
 from phistore.envs.games import FRAME_SHAPE
 from phistore.errors import PhistoreError
 from phistore.featurestore import records
+from phistore.featurestore.places import Place
 from phistore.pipelines.sources.npy import gzip_errors
 from phistore.spec import Array
 
@@ -35,7 +35,7 @@ class Record:
 
 
 @contextlib.contextmanager
-def open_records(path: Path) -> Iterator[Iterator[bytes]]:
+def open_records(path: Place) -> Iterator[Iterator[bytes]]:
     """The payloads of a TFRecord file: RL Unplugged's are gzipped, and those of TFDS are not."""
     with path.open("rb") as raw, gzip_errors(path):
         try:
@@ -44,7 +44,7 @@ def open_records(path: Path) -> Iterator[Iterator[bytes]]:
             raise PhistoreError(f"{path} is not a whole RL Unplugged episode file: {error}.") from None
 
 
-def parse_record(path: Path, payload: bytes) -> Record:
+def parse_record(path: Place, payload: bytes) -> Record:
     features = records.parse(payload)
     if "o_t" in features:
         raise PhistoreError(
