@@ -16,14 +16,19 @@ from phistore.featurestore.table import Table
 from phistore.progress import bar
 
 
+def narrowed(rows: Rows, name: str | None, features: int | None) -> tuple[Rows, str | None]:
+    """The view that has the column asked for, and that column's name."""
+    if features is None:
+        return rows.dataset if name == "state" and isinstance(rows, Table) else rows, name
+    if not isinstance(rows, Table) or name not in (None, "phi"):
+        raise PhistoreError("--features applies to a table's phi.")
+    return rows.prefix(features), "phi"
+
+
 def export_rows(rows: Rows, path: Path, name: str | None, features: int | None) -> None:
-    if features is not None:
-        if not isinstance(rows, Table) or name not in (None, "phi"):
-            raise PhistoreError("--features applies to a table's phi.")
-        rows, name = rows.prefix(features), "phi"
+    rows, name = narrowed(rows, name, features)
     name = name or ("embedding" if isinstance(rows, Table) else "state" if path.suffix == ".npy" else "action")
-    source = rows.dataset if name == "state" and isinstance(rows, Table) else rows
-    column = rows.column(name) if name in STEP_COLUMNS else source.observation(name)[1]
+    column = rows.column(name) if name in STEP_COLUMNS else rows.observation(name)[1]
     size, free = len(rows) * column.row_bytes, shutil.disk_usage(path.parent).free
     if size > free:
         raise PhistoreError(f"{path} would take {size / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free.")

@@ -39,7 +39,8 @@ def clear_work(folder: Place) -> None:
 def unfinished(store: Store) -> list[Json]:
     """The jobs that are running, or that stopped and can be resumed."""
     found = []
-    for path in sorted((store.root / "work").glob("*/*/job.json"), key=str):
+    paths: list[Place] = sorted((store.root / "work").glob("*/*/job.json"), key=str)
+    for path in paths:
         with contextlib.suppress(FileNotFoundError):  # it finished meanwhile
             found.append(read_json(path))
     return found

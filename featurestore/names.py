@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from phistore.errors import PhistoreError
 from phistore.featurestore.artifact import Kind
-from phistore.featurestore.files import read_json, write_json
+from phistore.featurestore.files import digest, read_json, write_json
 from phistore.featurestore.places import Place, sync_folder
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}"
@@ -27,6 +27,12 @@ def split(ref: str) -> tuple[str, tuple[int | None, ...]]:
         raise PhistoreError(f"{ref!r} is not a name. Names look like pong, fourier@2 and pong:fourier.")
     pieces = [(name, version) for name, version in (match.group(1, 2), match.group(3, 4)) if name]
     return ":".join(name for name, _ in pieces), tuple(int(version) if version else None for _, version in pieces)
+
+
+def derived_name(table: str, kind: Kind) -> str:
+    """The name under which a table's widths or bank is kept: `pong:fourier` -> `pong.fourier.widths`."""
+    name = split(table)[0]
+    return f"{name.replace(':', '.') if len(name) <= 70 else digest(name)}.{kind}"
 
 
 @dataclass

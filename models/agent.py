@@ -63,6 +63,8 @@ class Agent:
 
     def act(self, stacks: Array) -> Array:
         """stacks: [B, stack, *frame_shape], oldest frame first -> the best action for each."""
-        inputs = self.policy.inputs(self.featurizer.embedding(stacks), self.featurizer.projection)
-        actions: Array = self.policy.scores(inputs).argmax(1)
+        embedding = self.featurizer.embedding(stacks)
+        actions: Array = self.policy.scores(
+            self.policy.inputs(embedding, self.featurizer.projection), embedding
+        ).argmax(1)
         return actions

@@ -1,4 +1,4 @@
-"""A policy on stored features: a score for each action, less a penalty for leaving the data."""
+"""A policy on stored features: a score for each action, less any penalty for leaving the data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from phistore.featurestore.files import digest, write_arrays
 from phistore.featurestore.fourier import Projection
 from phistore.featurestore.job import Job, job
 from phistore.featurestore.store import Store
+from phistore.models.geometry import widths
 from phistore.spec import Array, Json
 
 _FILE = "policy.npz"
@@ -22,11 +23,19 @@ class Policy:
     """[d, A], for the first d columns of phi."""
     bias: Array
     whiteners: Array | None = None
-    """[A, d, d]: action a's penalty is |whiteners[a] phi|."""
+    """[A, d, d]: action a's penalty is |whiteners[a] phi|. Each is lower triangular."""
     on_embedding: bool = False
     """It reads the embedding in place of phi."""
     hidden: Array | None = None
     """[k + 1, d], the bias last: a ReLU layer that comes first."""
+    behaviour: Array | None = None
+    support: Array | None = None
+    """Only the actions that `supported` allows under these two are taken."""
+    keys: Array | None = None
+    offsets: Array | None = None
+    values: Array | None = None
+    ending: Array | None = None
+    """A plan in the model adds the expected discounted value of its bank's states. See `model_planner`."""
 
     @classmethod
     def load(cls, artifact: Artifact) -> "Policy":
@@ -36,15 +45,44 @@ class Policy:
     def inputs(self, embedding: Array, projection: Projection) -> Array:
         return embedding.astype(np.float32) if self.on_embedding else projection.expand(embedding, len(self.weights))
 
-    def scores(self, inputs: Array) -> Array:
-        """inputs [B, d or more] -> [B, A]: logits for BC, and pessimistic Q for Rep-LCB. It takes the largest."""
-        d = len(self.weights)
-        x = inputs[:, :d] if self.hidden is None else np.maximum(0, inputs @ self.hidden[:-1] + self.hidden[-1])
+    def scores(self, inputs: Array, embedding: Array | None = None, penalty: Array | None = None) -> Array:
+        """inputs [B, d or more] -> [B, A]: logits for BC, and pessimistic Q for Rep-LCB. It takes the largest.
+
+        A plan in the model needs the embedding too. `penalty` saves computing what the caller already has.
+        """
+        x = inputs[:, : len(self.weights)] if self.hidden is None else np.maximum(0, affine(inputs, self.hidden))
         scores: Array = x @ self.weights + self.bias
         if self.whiteners is not None:
-            white = (self.whiteners.reshape(-1, d) @ x.T).reshape(-1, d, len(x))
-            scores -= np.sqrt(np.einsum("adi,adi->ia", white, white))
+            scores -= widths(x, self.whiteners) if penalty is None else penalty
+        if self.keys is not None:
+            assert not (embedding is None or self.offsets is None or self.values is None or self.ending is None)
+            ahead = next_state_chances(embedding, self.keys, self.offsets) @ self.values
+            scores += (1 - affine(x, self.ending).clip(0, 1)) * ahead.T
+        if self.behaviour is not None and self.support is not None:
+            scores[~supported(x, self.behaviour, float(self.support))] = -np.inf
         return scores
+
+
+def affine(x: Array, weights: Array) -> Array:
+    """The last row of `weights` is the bias."""
+    return np.asarray(x @ weights[:-1] + weights[-1])
+
+
+def supported(phi: Array, behaviour: Array, share: float) -> Array:
+    """[B, A]: the actions whose estimated chance is at least `share` of the likeliest one's."""
+    chances = affine(phi, behaviour)
+    best = chances.max(1, keepdims=True)
+    return np.asarray(chances >= (np.minimum(best, share * best) if share else -np.inf))
+
+
+def next_state_chances(embedding: Array, keys: Array, offsets: Array) -> Array:
+    """[A, B, J], over a bank of J states."""
+    chances: Array = embedding.astype(np.float32) @ keys.transpose(0, 2, 1)
+    chances += offsets[:, None]
+    chances -= chances.max(2, keepdims=True)
+    np.exp(chances.clip(-60, out=chances), out=chances)  # denormal numbers would slow every later product
+    chances /= chances.sum(2, keepdims=True)
+    return chances
 
 
 Fit: TypeAlias = Callable[[Job], tuple[Policy, Json]]

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from phistore.commands.browsing import export as export
     from phistore.commands.browsing import gif as gif
     from phistore.commands.browsing import neighbours as neighbours
     from phistore.commands.browsing import select as select
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     from phistore.commands.conversion import convert as convert
     from phistore.commands.diagnosis import diagnose as diagnose
     from phistore.commands.evaluation import evaluate as evaluate
+    from phistore.commands.exporting import export as export
+    from phistore.commands.exporting import reverb_signature as reverb_signature
     from phistore.commands.learning import materialize as materialize
     from phistore.commands.learning import train as train
     from phistore.commands.policies import bc as bc
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from phistore.experiments.comparison import compare as compare
     from phistore.experiments.comparison import report as report
     from phistore.experiments.demo import demo as demo
+    from phistore.experiments.reproduction import reproduce as reproduce
     from phistore.featurestore.dataset import Dataset as Dataset
     from phistore.featurestore.store import Store as Store
     from phistore.featurestore.table import Table as Table
@@ -33,16 +35,18 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, so that reading a store never loads TensorFlow or Beam.
 _HOMES = {
-    "commands.browsing": ("export", "gif", "neighbours", "select"),
+    "commands.browsing": ("gif", "neighbours", "select"),
     "commands.catalogue": ("delete", "list", "show", "verify"),
     "commands.conversion": ("convert",),
     "commands.diagnosis": ("diagnose",),
     "commands.evaluation": ("evaluate",),
+    "commands.exporting": ("export", "reverb_signature"),
     "commands.learning": ("materialize", "train"),
     "commands.policies": ("bc", "lcb"),
     "errors": ("DamagedError", "PhistoreError"),
     "experiments.comparison": ("compare", "report"),
     "experiments.demo": ("demo",),
+    "experiments.reproduction": ("reproduce",),
     "featurestore.dataset": ("Dataset",),
     "featurestore.store": ("Store",),
     "featurestore.table": ("Table",),

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,22 @@ def command(*arguments):
     return [sys.executable, "-m", "phistore", *map(str, arguments)]
 
 
+def own_environment(folder, *extras):
+    """The Python of a locked environment that has only these extras."""
+    settings = {"UV_PROJECT_ENVIRONMENT": str(folder), "UV_COMPILE_BYTECODE": "0", "VIRTUAL_ENV": str(folder)}
+    arguments = ["uv", "sync", "--quiet", "--locked", "--no-dev", *(f"--extra={extra}" for extra in extras)]
+    subprocess.run([*arguments, "--python", sys.executable], cwd=ROOT, env=os.environ | settings, check=True)
+    return folder / "bin/python"
+
+
+def without_network():
+    """What to put before a command, so that it has only a loopback of its own."""
+    prefix = ["unshare", "--map-root-user", "--net", sys.executable, ROOT / "tests/loopback.py"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this system does not let a test make a network namespace")
+    return prefix
+
+
 def flat(states):
     """An encoder with no weights, for tests that need a table and not TensorFlow."""
     return states.reshape(len(states), -1)[:, -12:] / 255
@@ -35,8 +52,11 @@ def flat(states):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        uv_cache = subprocess.run(["uv", "cache", "dir"], capture_output=True, text=True, check=True).stdout.strip()
+        patch.setenv("UV_CACHE_DIR", uv_cache)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("PHISTORE_HOME", raising=False)
+        patch.delenv("PHISTORE_CACHE", raising=False)
         yield
 
 

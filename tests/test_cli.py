@@ -32,7 +32,7 @@ def test_the_main_job_prints_one_json_value_a_command_and_no_library_noise(tmp_p
         assert result.returncode == 0, result.stderr
         assert [text for text in result.stderr.splitlines() if not text.startswith(name)] == []
         results[name] = json.loads(result.stdout)
-    assert [row["name"] for row in results["list"]] == ["cautious", "clone", "f", "pong", "pong:f"]
+    assert [row["name"] for row in results["list"]] == ["cautious", "clone", "f", "pong", "pong.f.widths", "pong:f"]
     assert (tmp_path / "phistore-data/names/pong.json").exists()
     text = {name: render(name, result) for name, result in results.items()}
     assert "steps 200" in text["convert"] and "mean clipped return" in text["show"] and "pong@1:f@1" in text["list"]
@@ -44,7 +44,10 @@ def test_the_main_job_prints_one_json_value_a_command_and_no_library_noise(tmp_p
         (["convert", "no such [dir]/" + "x" * 150], "no such [dir]/" + "x" * 150),
         (["convert", "line\nbreak"], r"line\nbreak"),
         (["convert", "."], "holds no DQN Replay"),
-        (["convert", "gs://bucket/dqn"], "gs:// URLs"),
+        (["convert", "ftp://host/dqn"], "ftp:// URLs"),
+        (["convert", "file", "--", "--runner", "DaskRunner"], "--dask_client_address"),
+        (["reproduce", "lock", "--variant", "dense"], "takes no --variant"),
+        (["export", "pong"], "--reverb HOST:PORT"),
         (["convert", "file", "--game", "Pong"], "file is not a whole RL Unplugged"),
         (["convert", "file"], "--game"),
         (["convert", "file", "--", "--runer", "X"], "--runer"),

@@ -11,7 +11,7 @@ from phistore.errors import PhistoreError
 
 COMMANDS = (
     *("demo", "convert", "train", "materialize", "bc", "lcb", "evaluate", "diagnose", "compare", "report"),
-    *("list", "show", "verify", "delete", "select", "export", "neighbours", "gif"),
+    *("reproduce", "list", "show", "verify", "delete", "select", "export", "neighbours", "gif"),
 )
 _NOT_FLAGS = {("evaluate", "encoder"), ("evaluate", "make_env")}
 _MANY = {("convert", "source"), ("compare", "games")}

@@ -68,6 +68,7 @@ def _made(result: dict[str, Any]) -> str:
         "held_out_accuracy",
         "transitions",
         "mean_value",
+        "coverage",
     )
     facts = [f"{key.replace('_', ' ')} {_text(result[key], key)}" for key in keys if result.get(key)]
     return f"{result['kind']} {result['ref']} ({result['id'][:12]}, {_size(result['bytes'])}): {'; '.join(facts)}"
@@ -159,6 +160,20 @@ def _diagnose(result: dict[str, Any]) -> str:
     return "\n".join([head, "", _table(rows), "", *(result["findings"] or ["No known fault shows."])])
 
 
+def _reproduce(result: dict[str, Any]) -> str:
+    points, tables = result["points"], [f"{result['study']}: {result['measure']}", _table(result["rows"])]
+    if "terms" in result:
+        tables.append(_fields(result["terms"]))
+    if len(points) > len(result["rows"]):
+        key, grid = "gap_closed" if "gap_closed" in points[0] else "mean", dict[tuple[str, Any], dict[str, Any]]()
+        for point in points:
+            place = point["panel"], point["x"]
+            label = {"": point["panel"], **({} if point["x"] is None else {"at": point["x"]})}
+            grid.setdefault(place, label)[point["method"]] = round(point[key], 3)
+        tables.append(f"{key.replace('_', ' ').capitalize()}, at each point:\n{_table([*grid.values()])}")
+    return "\n\n".join([*tables, f"The figure is in {result['figure']}"])
+
+
 def _rounded(value: float | None) -> float | None:
     return value and round(value, 2)
 
@@ -170,6 +185,7 @@ _RENDERERS: dict[str, Callable[[Any], str]] = {
     "evaluate": _evaluate,
     "demo": _demo,
     "diagnose": _diagnose,
+    "reproduce": _reproduce,
     "compare": _comparison,
     "report": _comparison,
     "delete": lambda result: f"Deleted {', '.join(result['deleted'])}.",

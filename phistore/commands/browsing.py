@@ -1,9 +1,9 @@
-"""`select`, `export`, `neighbours` and `gif`: looking at what is stored. All work in the base install."""
+"""`select`, `neighbours` and `gif`: looking at what is stored. All work in the base install."""
 
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from phistore.errors import PhistoreError, require_range
 
@@ -47,7 +47,7 @@ def select(
     from phistore.featurestore.store import Store
 
     check_name(name)
-    rows = _rows(source, store, last)
+    rows = chosen_rows(source, store, last)
     if episodes is not None:
         for number in episodes:
             require_range("An episode's number", number, 0, len(rows.episode_table.row) - 1)
@@ -66,41 +66,6 @@ def select(
         this.begin()
         write_arrays(this.out / "spans.npz", {"starts": rows.spans.starts, "stops": rows.spans.stops})
         return summary(this.publish(id, config, {"spec": dataset.details["spec"], "steps": len(rows)}))
-
-
-def export(
-    source: "str | Dataset | Table",
-    path: str | os.PathLike[str],
-    *,
-    column: Literal["embedding", "phi", "state", "action", "reward"] | None = None,
-    features: int | None = None,
-    last: int | None = None,
-    selection: str | None = None,
-    overwrite: bool = False,
-    store: "StoreLike" = None,
-) -> dict[str, Any]:
-    """Write rows to a .parquet file, or one column of them to an .npy file.
-
-    Args:
-        source: A dataset or a table. From Python, also any view of one.
-        path: The file to write; its ending chooses the format.
-        column: What to write; Parquet has the per-row columns beside it. By default a table's embedding, and for
-            .npy a dataset's states.
-        features: Only the first N columns of phi.
-        last: Only the last N steps.
-        selection: Only the rows of a saved selection.
-        overwrite: Replace the file if it exists.
-        store: The store.
-    """
-    from phistore.featurestore.export import export_rows
-    from phistore.featurestore.pictures import check_target
-
-    target = check_target(path, ".parquet", ".npy")
-    if target.exists() and not overwrite:
-        raise PhistoreError(f"{target} exists. Choose another path, or pass --overwrite.")
-    rows = _rows(source, store, last, selection)
-    export_rows(rows, target, column, features)
-    return {"path": str(target), "rows": len(rows), "bytes": target.stat().st_size}
 
 
 def neighbours(
@@ -151,7 +116,7 @@ def gif(
     from phistore.featurestore.table import Table
 
     target = check_target(path, ".gif")
-    rows = _rows(source, store)
+    rows = chosen_rows(source, store)
     count = len(rows.episode_table.row)
     require_range("--episode", episode, -count, count - 1)
     steps = (rows.dataset if isinstance(rows, Table) else rows).episodes(episode)
@@ -163,7 +128,7 @@ def gif(
     return {"path": str(target), "episode": episode % count, "steps": len(steps)}
 
 
-def _rows(
+def chosen_rows(
     source: "str | Dataset | Table", store: "StoreLike", last: int | None = None, selection: str | None = None
 ) -> "Dataset | Table":
     from phistore.featurestore.store import Store

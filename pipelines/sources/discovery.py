@@ -119,9 +119,7 @@ def _settle(runs: list[_Run], game: Game | None) -> list[Source]:
     if game and len({run.game for run in runs} - {None}) > 1:
         chosen = [run for run in runs if run.game == game]
         if not chosen:
-            raise PhistoreError(
-                f"The source holds several games, as in {runs[0].path}, but not {game.name}."
-            )
+            raise PhistoreError(f"The source holds several games, as in {runs[0].path}, but not {game.name}.")
         runs = chosen
     sources = []
     for run in runs:

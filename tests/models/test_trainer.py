@@ -141,3 +141,43 @@ for replicas in (1, 2):
     assert two["behaviour"] == pytest.approx(one["behaviour"], rel=0.01)
     # Each replica has its own negatives: half as many.
     assert two["contrastive"] == pytest.approx(one["contrastive"] - np.log(2), abs=0.1)
+
+
+def test_the_quick_muon_gives_keras_own_update():
+    from phistore.models.backend import keras
+    from phistore.models.optimizers import GramMuon
+
+    rng = np.random.default_rng(0)
+    nearly_low_rank = np.float32(
+        rng.normal(size=(600, 5)) @ rng.normal(size=(5, 64)) + 1e-3 * rng.normal(size=(600, 64))
+    )
+    ours, theirs = (
+        kind().zeropower_via_newtonschulz5(nearly_low_rank, 5) for kind in (GramMuon, keras.optimizers.Muon)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_whitening_evens_out_the_patches_and_is_folded_into_the_stored_kernel(tmp_path, store):
+    from phistore.models.encoder import Network
+    from phistore.models.objective import Objective
+    from phistore.models.scaling import input_scaling
+
+    episodes = play([600], shape=(36, 36))
+    episodes[0].frames[:] = episodes[0].frames // 8 + np.arange(600)[:, None, None] // 3  # mostly one slow direction
+    write_dopamine(tmp_path / "Pong", episodes, 1000)
+    phistore.convert(tmp_path / "Pong", store=store)
+    dataset, recipe = store.dataset("pong"), replace(phistore.RECIPES["default"], **TINY)
+    scaling, stacks = (
+        input_scaling(dataset.spec, RunSampler(dataset, range(600), recipe, 0), recipe),
+        dataset.stacks(np.arange(3, 600)),
+    )
+    patches = ((stacks - scaling.mean) * scaling.scale)[:, :, 8:16, 4:12].reshape(len(stacks), -1)
+    before, after = (np.linalg.eigvalsh(np.cov(values.T)) for values in (patches, patches @ scaling.whitener))
+    assert before[-1] / before.sum() > 0.9 and after[-1] / after.sum() < 0.05
+    model = Objective(dataset.spec, recipe, 0)
+    model.set_input_scaling(scaling)
+    stored = model.stored_weights()[0]
+    assert [*stored.values()][2].shape == (4, 8, 8, 1, 16)
+    np.testing.assert_allclose(
+        Network(dataset.spec, recipe, stored).stacks(stacks[:9]), model.f(stacks[:9])[:, 0], atol=1e-4
+    )

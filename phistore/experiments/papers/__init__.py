@@ -1,0 +1,1 @@
+"""The small experiments of the two papers."""
