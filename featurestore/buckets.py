@@ -90,4 +90,5 @@ def _connect(service: Service, process: int, *environment: str | None) -> Any:
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # or the SDK asks EC2's address for keys
     options.setdefault("region", os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1")
     retries = fs.AwsStandardS3RetryStrategy(max_attempts=1)
-    return fs.S3FileSystem(connect_timeout=5, request_timeout=30, retry_strategy=retries, **options)
+    # With a delayed open, a small object is one request and not three.
+    return fs.S3FileSystem(connect_timeout=5, request_timeout=30, retry_strategy=retries, allow_delayed_open=True, **options)

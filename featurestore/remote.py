@@ -2,8 +2,9 @@
 
 import io
 import re
-import tempfile
+import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,7 @@ from phistore.errors import PhistoreError, require_choice
 from phistore.featurestore.buckets import Service
 
 _T = TypeVar("_T")
+_REQUEST_BYTES = 8 << 20
 _OPTIONS = ("endpoint_override", "scheme", "region", "anonymous")
 
 
@@ -132,25 +134,35 @@ class RemotePath:
 
     # Reading
 
-    def open(self, mode: Literal["rb"], buffering: int = 8 << 20) -> io.BufferedReader:
+    def open(self, mode: Literal["rb"], buffering: int = _REQUEST_BYTES) -> io.BufferedReader:
         return io.BufferedReader(_Ranges(self), buffering)
 
     def read_bytes(self) -> bytes:
         return bytes(self._ask(lambda files, key: files.open_input_stream(key, compression=None).read()))
 
     def download(self, target: Path) -> None:
-        self._ask(lambda files, key: _copy(key, files, str(target), None))
+        with self.open("rb") as source, target.open("wb") as file:
+            shutil.copyfileobj(source, file, _REQUEST_BYTES)
 
     # Writing. An object appears whole or not at all.
 
     def upload(self, source: Path) -> None:
-        self._ask(lambda files, key: _copy(str(source), None, key, files))
+        import pyarrow
 
-    def write_bytes(self, data: bytes) -> None:
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(data)
-            file.flush()
-            self.upload(Path(file.name))
+        with pyarrow.memory_map(str(source)) as file:
+            self.write_bytes(file.read_buffer())
+
+    def write_bytes(self, data: Any) -> None:
+        def request(filesystem: Any, key: str) -> None:
+            with filesystem.open_output_stream(key, compression=None) as stream:
+                stream.write(data)
+
+        # Leaving that block publishes what was written. Ctrl-C reaches only the main thread, so it cannot cut it short.
+        thread = ThreadPoolExecutor(1)
+        try:
+            self._ask(lambda filesystem, key: thread.submit(request, filesystem, key).result())
+        finally:
+            thread.shutdown(wait=False)
 
     def copy_to(self, target: "RemotePath") -> None:
         self._ask(lambda files, key: files.copy_file(key, str(target.key)))
@@ -171,21 +183,6 @@ class RemotePath:
 
     def _ask(self, request: Callable[[Any, str], _T]) -> _T:
         return self.service.ask(self, lambda filesystem: request(filesystem, str(self.key)))
-
-
-def _copy(source: str, source_files: Any, target: str, target_files: Any) -> None:
-    """One call into Arrow. A stream that Python held open would publish a partial object on Ctrl-C."""
-    from pyarrow import fs
-
-    source_files, target_files = source_files or fs.LocalFileSystem(), target_files or fs.LocalFileSystem()
-    fs.copy_files(
-        source,
-        target,
-        source_filesystem=source_files,
-        destination_filesystem=target_files,
-        chunk_size=16 << 20,
-        use_threads=False,
-    )
 
 
 class _Ranges(io.RawIOBase):

@@ -50,6 +50,7 @@ class S3Server:
             region="us-east-1",
             endpoint_override=self.endpoint,
             allow_bucket_creation=True,
+            request_timeout=30,
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
         for _ in range(600):
@@ -66,4 +67,7 @@ class S3Server:
         self._process.wait()
 
     def upload(self, folder, key):
-        fs.copy_files(str(folder), f"bucket/{key}", destination_filesystem=self.files)
+        for path in folder.rglob("*"):
+            if path.is_file():
+                with self.files.open_output_stream(f"bucket/{key}/{path.relative_to(folder)}", None) as file:
+                    file.write(path.read_bytes())

@@ -21,7 +21,8 @@ from phistore.models.objective import Objective
 from phistore.models.runs import blank_batch
 from phistore.spec import Spec
 tf = backend.tensorflow()
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices()[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 spec, rng = Spec((5,), "float32", 1, 3), np.random.default_rng(0)
 batch = blank_batch(spec, 8, 2)
 batch["frames"][:], batch["action"][:] = rng.normal(size=(8, 3, 5)), rng.integers(3, size=(8, 2))
@@ -33,7 +34,7 @@ def gradient(batch, replicas, contrastive):
         model = Objective(spec, recipe, 0)
         model.compile(backend.keras.optimizers.SGD(1.0), jit_compile=False)
         terms = model._offline_terms
-        model._offline_terms = lambda batch, training: shapes.add(tuple(batch["frames"].shape)) or terms(batch, training)
+        model._offline_terms = lambda part, training: shapes.add(tuple(part["frames"].shape)) or terms(part, training)
         before = np.concatenate([v.numpy().ravel() for v in model.trainable_variables])
         model.fit(backend.feed(lambda: iter([batch] * 3), batch), steps_per_epoch=1, shuffle=False, verbose=0)
     return before - np.concatenate([v.numpy().ravel() for v in model.trainable_variables])
