@@ -91,4 +91,6 @@ def _connect(service: Service, process: int, *environment: str | None) -> Any:
     options.setdefault("region", os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1")
     retries = fs.AwsStandardS3RetryStrategy(max_attempts=1)
     # With a delayed open, a small object is one request and not three.
-    return fs.S3FileSystem(connect_timeout=5, request_timeout=30, retry_strategy=retries, allow_delayed_open=True, **options)
+    return fs.S3FileSystem(
+        connect_timeout=5, request_timeout=30, retry_strategy=retries, allow_delayed_open=True, **options
+    )

@@ -1,6 +1,7 @@
 """Keras, imported quietly, and the little that differs between its backends."""
 
 import contextlib
+import functools
 import logging
 import os
 import platform
@@ -86,14 +87,18 @@ def placement(kind: str, replicas: int) -> contextlib.AbstractContextManager[Any
     if keras.backend.backend() == "jax" and replicas > 1:
         scope = keras.distribution.DataParallel(devices=keras.distribution.list_devices(kind)).scope()
     elif keras.backend.backend() == "tensorflow" and (replicas > 1 or kind == "tpu"):
-        tf = tensorflow()
-        with quiet():
-            if kind == "tpu":
-                strategy = tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver("local"))
-            else:
-                strategy = tf.distribute.MirroredStrategy(tf.config.list_logical_devices(kind.upper()))
-        scope = strategy.scope()
+        scope = _strategy(kind).scope()
     return scope
+
+
+@functools.cache
+def _strategy(kind: str) -> Any:
+    """One for a process: a second would reuse the first's keys for gradients of another shape."""
+    tf = tensorflow()
+    with quiet():
+        if kind == "tpu":
+            return tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver("local"))
+        return tf.distribute.MirroredStrategy(tf.config.list_logical_devices(kind.upper()))
 
 
 def feed(batches: Callable[[], Iterator[dict[str, Array]]], example: dict[str, Array]) -> Any:

@@ -19,12 +19,13 @@ def report_on(steps: Steps, config: Planning, plan: Plan, policy: Policy) -> Jso
     del blocks
     value, chosen, rows = q.max(1), q.argmax(1), np.arange(len(q))
     agrees, at_max = chosen == sample["action"], float(np.mean(value >= high))
-    # The top value claims the best reward at every step. It is believed where the policy's logged steps do earn that.
-    earned = sample["reward"][agrees if agrees.any() else rows].mean()
+    # The top value claims the best reward at every step. It is believed where the policy's logged steps do earn that,
+    # unless they are so few that it picked them for their luck.
+    earned = sample["reward"][agrees if agrees.mean() > 0.5 / q.shape[1] else rows].mean()
     unearned = earned < steps.totals.highest - 0.25 * (steps.totals.highest - steps.totals.lowest)
     if not np.isfinite(value).all() or (at_max > 0.5 and unearned):
         raise PhistoreError(
-            f"The plan diverged: {at_max:.0%} of its values are at the largest possible, {high:.4g}, while its steps "
+            f"The plan diverged: {at_max:.0%} of its values are at the largest possible, {high:.4g}, while logged steps "
             f"earn {earned:.3g} each. Raise --kappa, --ridge or --trace, or lower --gamma."
         )
     return {

@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import pickle
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from phistore.pipelines import failures
 from phistore.pipelines.tasks import Task, Worker
 from phistore.progress import note
 
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
 _DATAFLOW_NEEDS = ("project", "region", "temp_location", "sdk_container_image")
 """Without the first three Beam asks gcloud or Google for a default. Without the image, workers have no phistore."""
 
@@ -74,11 +76,13 @@ class Beam:
         """The runner's short name, and the user's flags after those that it needs."""
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        given = _known_flags(self.args) if self.args else {}
+        # Beam has no short name for DaskRunner.
+        args = [re.sub(r"(?i)^(--runner=)?dask(runner)?$", rf"\1{_DASK}", arg) for arg in self.args]
+        given = _known_flags(args) if args else {}
         runner = (given.get("runner") or "direct").rpartition(".")[2].lower().removesuffix("runner")
         needed = ["--direct_running_mode=in_memory", f"--direct_num_workers={min(self.workers or cores(), tasks)}"]
         if runner == "direct":  # it first tries to download Prism, with no time-out
-            return "fnapi", PipelineOptions([*needed, *self.args, "--runner=FnApiRunner"])
+            return "fnapi", PipelineOptions([*needed, *args, "--runner=FnApiRunner"])
         if runner == "dask":
             if not (given["address"] or given["scheduler_file"]):
                 raise PhistoreError("DaskRunner needs --dask_client_address HOST:PORT, the address of a scheduler.")
@@ -90,7 +94,7 @@ class Beam:
             # A task keeps two threads busy, and Dataflow would otherwise start 12 for each core.
             needed = ["--sdk_location=container", "--number_of_worker_harness_threads=1"]
             needed += ["--no_auth"] * bool(given.get("dry_run"))
-        return runner, PipelineOptions([*needed, *self.args])
+        return runner, PipelineOptions([*needed, *args])
 
 
 def _run(task: bytes, worker: Any) -> int:
@@ -129,7 +133,7 @@ def _known_flags(args: Sequence[str]) -> dict[str, Any]:
         ) from None
     except (ValueError, ImportError, AttributeError) as error:
         raise PhistoreError(
-            f"Beam cannot make that runner: {error}. Dask needs the extra [dask], and Dataflow [dataflow]."
+            f"Beam cannot make that runner: {str(error).rstrip('.')}. Dask needs the extra [dask], and Dataflow [dataflow]."
         ) from None
     everything = PipelineOptions(list(args)).get_all_options(retain_unknown_options=True)
     if unknown := everything.keys() - known.keys():
