@@ -155,5 +155,5 @@ class Hardware:
 
 
 def default_steps(recipe: Recipe, rows: int) -> int:
-    """Four passes over the data, within bounds: more passes overfit the behaviour head."""
-    return min(max(4 * rows // (recipe.runs * recipe.run_length), 1_000), 10_000)
+    """Four passes over the data, as more overfit the behaviour head; at most ten minutes of two cores."""
+    return min(max(4 * rows // (recipe.runs * recipe.run_length), 1_000), 6_000)

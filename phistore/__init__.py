@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from phistore.commands.policies import bc as bc
     from phistore.commands.policies import lcb as lcb
     from phistore.errors import DamagedError as DamagedError
+    from phistore.errors import HandedOver as HandedOver
     from phistore.errors import PhistoreError as PhistoreError
     from phistore.experiments.comparison import compare as compare
     from phistore.experiments.comparison import report as report
@@ -43,7 +44,7 @@ _HOMES = {
     "commands.exporting": ("export", "reverb_signature"),
     "commands.learning": ("materialize", "train"),
     "commands.policies": ("bc", "lcb"),
-    "errors": ("DamagedError", "PhistoreError"),
+    "errors": ("DamagedError", "HandedOver", "PhistoreError"),
     "experiments.comparison": ("compare", "report"),
     "experiments.demo": ("demo",),
     "experiments.reproduction": ("reproduce",),

@@ -40,7 +40,7 @@ def train(
         name: The encoder's name.
         recipe: default; large, the same with DQN's network; or paper, Nachum and Yang's own.
             For comparison: no-contrastive, energy, deepmdp and dbc.
-        steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 10,000.
+        steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 6,000.
             0 gives an untrained encoder, as a control.
         exclude_last: Keep the last N steps out, so that the encoder never sees the demonstrations.
         exclude_first: Keep the first N steps out, and the rest of the chunk that they end in.
