@@ -1,5 +1,6 @@
 """An object or a prefix in a bucket, with the part of pathlib's interface that stores and sources use."""
 
+import contextlib
 import io
 import re
 import shutil
@@ -179,7 +180,8 @@ class RemotePath:
 
     def remove_tree(self) -> None:
         if self.is_dir():
-            self._ask(lambda files, key: files.delete_dir(key))
+            with contextlib.suppress(FileNotFoundError):  # on GCS, Arrow ends by deleting a marker that we never write
+                self._ask(lambda files, key: files.delete_dir(key))
 
     def _ask(self, request: Callable[[Any, str], _T]) -> _T:
         return self.service.ask(self, lambda filesystem: request(filesystem, str(self.key)))
