@@ -25,8 +25,8 @@ def report_on(steps: Steps, config: Planning, plan: Plan, policy: Policy) -> Jso
     unearned = earned < steps.totals.highest - 0.25 * (steps.totals.highest - steps.totals.lowest)
     if not np.isfinite(value).all() or (at_max > 0.5 and unearned):
         raise PhistoreError(
-            f"The plan diverged: {at_max:.0%} of its values are at the largest possible, {high:.4g}, while logged steps "
-            f"earn {earned:.3g} each. Raise --kappa, --ridge or --trace, or lower --gamma."
+            f"The plan diverged: {at_max:.0%} of its values are at the largest possible, {high:.4g}, while logged "
+            f"steps earn {earned:.3g} each. Raise --kappa, --ridge or --trace, or lower --gamma."
         )
     return {
         "transitions": steps.totals.count,

@@ -22,8 +22,8 @@ from phistore.pipelines.tasks import Task, Worker
 from phistore.progress import note
 
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
-_DATAFLOW_NEEDS = ("project", "region", "temp_location", "sdk_container_image")
-"""Without the first three Beam asks gcloud or Google for a default. Without the image, workers have no phistore."""
+_DATAFLOW_NEEDS = ("project", "region", "temp_location")
+"""Without these Beam asks gcloud or Google for a default. Workers also need an image that has phistore."""
 
 
 def cores() -> int:
@@ -49,7 +49,7 @@ class Beam:
 
             runner, options = self._options(len(tasks))
             flags = options.get_all_options() if runner == "dataflow" else {}
-            if flags and isinstance(worker.work, Path):
+            if flags and not flags.get("dry_run") and isinstance(worker.work, Path):
                 raise PhistoreError("Dataflow's workers cannot see a local store. Give --store a gs:// URL.")
             unattended = flags.get("template_location") or flags.get("dry_run")
             pipeline = beam.Pipeline(options=options)
@@ -89,7 +89,8 @@ class Beam:
             # By default 128 tasks would go to one worker, as one piece of work.
             needed = ["--dask_connection_timeout=10", *["--dask_partition_size=1"] * (not given["npartitions"])]
         elif runner == "dataflow":
-            if missing := [f"--{name}" for name in _DATAFLOW_NEEDS if not given[name]]:
+            names = _DATAFLOW_NEEDS if given.get("dry_run") else (*_DATAFLOW_NEEDS, "sdk_container_image")
+            if missing := [f"--{name}" for name in names if not given[name]]:
                 raise PhistoreError(f"DataflowRunner needs {', '.join(missing)}. See docs/cluster.md.")
             # A task keeps two threads busy, and Dataflow would otherwise start 12 for each core.
             needed = ["--sdk_location=container", "--number_of_worker_harness_threads=1"]
@@ -133,7 +134,8 @@ def _known_flags(args: Sequence[str]) -> dict[str, Any]:
         ) from None
     except (ValueError, ImportError, AttributeError) as error:
         raise PhistoreError(
-            f"Beam cannot make that runner: {str(error).rstrip('.')}. Dask needs the extra [dask], and Dataflow [dataflow]."
+            f"Beam cannot make that runner: {str(error).rstrip('.')}. "
+            "Dask needs the extra [dask], and Dataflow [dataflow]."
         ) from None
     everything = PipelineOptions(list(args)).get_all_options(retain_unknown_options=True)
     if unknown := everything.keys() - known.keys():

@@ -122,4 +122,5 @@ except HandedOver as notice:
     assert "valid, with 5 tasks" in result.stdout and "'Run'" in result.stdout, result.stderr
     assert "Reshuffle" in result.stdout  # or Dataflow would fuse all tasks onto one worker
     launch = [python, ROOT / "infra/dataflow/launch.py", f"--command=convert '{logs}' --store {tmp_path}/store", *flags]
-    assert "cannot see a local store" in subprocess.run([*prefix, *launch], capture_output=True, text=True).stderr
+    assert "valid, with 25 tasks" in subprocess.run([*prefix, *launch], capture_output=True, text=True).stdout
+    assert "cannot see a local store" in subprocess.run([*prefix, *launch[:-1]], capture_output=True, text=True).stderr

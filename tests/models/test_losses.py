@@ -9,6 +9,7 @@ from phistore.featurestore.fourier import draw
 from phistore.models import losses
 from phistore.models.networks import Embedder
 from phistore.models.objective import Objective
+from phistore.models.scaling import Scaling
 from phistore.spec import Spec
 
 
@@ -24,7 +25,7 @@ def test_the_whole_loss_equals_a_literal_numpy_version(name):
     rng, spec = np.random.default_rng(0), Spec((40, 40), "uint8", 4, 3)
     recipe = replace(phistore.RECIPES[name], embedding=8, features=32)
     model = Objective(spec, recipe, seed=5)
-    model.set_input_scaling(np.full((40, 40), 100.0), np.full((40, 40), 0.05))
+    model.set_input_scaling(Scaling(np.full((40, 40), 100.0), np.full((40, 40), 0.05)))
     model.reward_head.assign(head := rng.normal(0, 0.1, (3, 32)))
     batch = {
         "frames": rng.integers(0, 256, (2, 8, 40, 40), np.uint8),
@@ -63,6 +64,6 @@ def test_the_whole_loss_equals_a_literal_numpy_version(name):
 def test_sliding_along_time_is_a_convolution_of_the_stack():
     frames = np.random.default_rng(0).normal(size=(1, 5, 40, 40, 1)).astype("float32")
     layer = Embedder(Spec((40, 40), "uint8", 4, 3), phistore.RECIPES["paper"]).trunk.convolutions[0]
-    kernel = layer.get_weights()[0][..., 0, :]
+    kernel = layer.plain_kernel()[..., 0, :]
     literal = np.maximum(0, np.einsum("thw,thwf->f", frames[0, 1:5, 4:12, 8:16, 0], kernel))
     np.testing.assert_allclose(np.array(layer(frames))[0, 1, 1, 2], literal, atol=1e-5)
