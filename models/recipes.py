@@ -13,6 +13,8 @@ from phistore.spec import Array, Json
 if TYPE_CHECKING:
     from phistore.featurestore.rows import Rows
 
+_FEW_STEPS = 300_000
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -57,9 +59,16 @@ class Recipe:
         return cls(**{key: _frozen(item) for key, item in value.items()})
 
     def suited_to(self, dataset: "Rows") -> "Recipe":
-        """Later rows are nearer the teacher only in the log of one agent's training."""
+        """Later rows are nearer the teacher only in the log of one agent's training.
+
+        With whitening and Muon, a named recipe memorises a small set of images, so there it goes without them.
+        """
+        recipe = self
+        few_images = len(dataset) < _FEW_STEPS and len(dataset.spec.frame_shape) > 1
+        if few_images and self.optimizer == "muon" and self in RECIPES.values():
+            recipe = replace(self, whiten_patches=False, optimizer="adam", decay=False, learning_rate=5e-4)
         sources = dataset.artifact.details["sources"]
-        return self if len(sources) == 1 and sources[0].get("training_log") else replace(self, recency=1.0)
+        return recipe if len(sources) == 1 and sources[0].get("training_log") else replace(recipe, recency=1.0)
 
     def loss_weights(self) -> dict[str, float]:
         """The terms that are computed on offline data. The spread of f is only logged, to show a collapse."""

@@ -144,7 +144,7 @@ def test_full_disk(stages, tmp_path, name):
     stage, disk, store = stages[name], tmp_path / "disk", tmp_path / "store"
     disk.mkdir()
     # Room for about half of the result, and in training for one checkpoint but not for its successor beside it.
-    room = sum(entry["size"] for entry in stage.result[1].values()) * (3.3 if name == "train" else 0.5)
+    room = sum(entry["size"] for entry in stage.result[1].values()) * (5 if name == "train" else 0.5)
     size = int(room) + sum(path.stat().st_size + 4096 for path in stage.before.rglob("*"))
     script = (
         'mount -t tmpfs -o size=$1 none "$2" && cp -a "$3/." "$2" && "${@:5}"; code=$?; cp -a "$2" "$4"; exit $code'

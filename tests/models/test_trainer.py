@@ -46,6 +46,7 @@ def test_recency_favours_late_rows_but_only_in_a_training_log(small, expected):
         [{"observations": [[1]], "actions": [0], "rewards": [0], "terminated": True}], name="b", store=small
     )
     assert default.suited_to(small.dataset("b")).recency == 1
+    assert [default.suited_to(small.dataset(name)).optimizer for name in ("pong", "b")] == ["adam", "muon"]
 
 
 def test_excluded_steps_have_no_effect_on_the_weights(tmp_path, store):
