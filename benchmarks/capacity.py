@@ -5,24 +5,21 @@
 The run is linked as often as it takes, as several runs of one game. The encoder is the default one, briefly trained.
 """
 
-import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import phistore
-from benchmarks.measuring import cli, report
+from benchmarks.measuring import cli, peak_megabytes, report
 
 STEPS = 5_000_000
 CLUSTER = Path(__file__).parent.parent / "infra/dask-cluster.sh"
 
 
 def workers_peak(state):
-    statuses = (Path(f"/proc/{path.read_text().strip()}/status").read_text() for path in state.glob("worker-*.pid"))
-    return max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1000
+    return max(peak_megabytes(int(path.read_text())) for path in state.glob("worker-*.pid"))
 
 
 def main(run, scratch):
@@ -40,13 +37,13 @@ def main(run, scratch):
         ):
             if line[0] == "materialize":
                 phistore.train("big", name="f", steps=20, xla=False)
-            took, peak, out = cli(*line, "--json", "--", "--runner", "DaskRunner", "--dask_client_address", address)
-            steps, size = (json.loads(out)[key] for key in ("steps", "bytes"))
-            report(line[0], steps, took, steps / took, size / steps, peak, workers_peak(scratch / "dask"))
+            job = cli(*line, "--json", "--", "--runner", "DaskRunner", "--dask_client_address", address)
+            steps, took, size = job.value["steps"], job.seconds, job.value["bytes"]
+            report(line[0], steps, took, steps / took, size / steps, job.megabytes, workers_peak(scratch / "dask"))
     finally:
         subprocess.run([CLUSTER, "stop"], check=True)
-    took, peak, out = cli("lcb", "big:f", "--name", "plan", "--json")
-    report("lcb, locally", json.loads(out)["transitions"], took, "", "", peak, "")
+    job = cli("lcb", "big:f", "--name", "plan", "--json")
+    report("lcb, locally", job.value["transitions"], job.seconds, "", "", job.megabytes, "")
 
 
 if __name__ == "__main__":

@@ -64,19 +64,15 @@ def main(scratch):
         convert = cli("convert", scratch / "frames", "--checkpoints", f"0-{laps - 1}", "--store", store)
         train = process("-c", TRAIN, store)
         materialize = cli("materialize", "pong", "--encoder", "f", "--store", store)
-        for stage, (took, peak, _) in {
-            "convert": convert,
-            "train, 100 updates": train,
-            "materialize": materialize,
-        }.items():
-            report(stage, f"{laps}M", took, peak)
+        for stage, run in {"convert": convert, "train, 100 updates": train, "materialize": materialize}.items():
+            report(stage, f"{laps}M", run.seconds, run.megabytes)
 
     # Shards have 65,536 rows at any width up to 512, so a narrow table opens as a wide one does.
     write_run(scratch / "dots/Pong", 51, 1)
     steps = phistore.convert(scratch / "dots", last=50_000_000, store=scratch / "long")["steps"]
     phistore.materialize("pong", vectors=np.broadcast_to(np.ones(4), (steps, 4)), name="v", store=scratch / "long")
-    _, peak, out = process("-c", OPEN, scratch / "long")
-    report("open a table and read a row", "50M", float(out), peak)
+    run = process("-c", OPEN, scratch / "long")
+    report("open a table and read a row", "50M", run.value, run.megabytes)
 
 
 if __name__ == "__main__":

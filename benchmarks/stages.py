@@ -1,154 +1,199 @@
-"""Each stage on one DQN Replay run, beside a peer in the same process or on the same files.
+"""Each stage beside its peer. A stage takes a case, and yields rows."""
 
-uv run --group peers python -m benchmarks.stages dqn/Pong/1 [STAGE ...]
-"""
-
-import itertools
-import json
+import contextlib
 import statistics
-import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 import phistore
-from benchmarks.measuring import cli, process, rate, report, seconds
+from benchmarks import calls, peers
+from benchmarks.inputs import UPDATES
+from benchmarks.measuring import apart, cli, process
 
-STATES = 200_000
-
-
-def convert(run, store):
-    took, peak, out = cli("convert", run, "--name", "all", "--store", store, "--json")
-    made = json.loads(out)
-    load = "import gzip, sys, numpy\nfor path in sys.argv[1:]: numpy.load(gzip.open(path))"
-    peer, peer_peak, _ = process("-c", load, *Path(run).rglob("*_ckpt.*.gz"))
-    report("convert, CLI, steps/s", made["steps"] / took, "gzip and np.load, only reading", made["steps"] / peer)
-    report("convert, CLI, peak MB", peak, "the same", peer_peak)
-    phistore.convert(run, name="warm", last=1, store=store / "python")
-    took = seconds(lambda: phistore.convert(run, name="all", store=store / "python"))
-    report("convert, Python, steps/s", made["steps"] / took, "", "")
-    report("bytes a step", made["bytes"] / made["steps"], "", "")
+TEACHER = 40_000
+"""Demonstrations come from this many last steps."""
 
 
-def plain_network(outputs):
-    """The paper's network as one would write it in Keras."""
-    from phistore.models.backend import keras
+@dataclass(frozen=True)
+class Row:
+    what: str
+    unit: str
+    """With "/s" more is better, and otherwise less."""
+    ours: float
+    peer: float | None = None
+    goal: float | None = None
+    """The lead over the peer to aim for."""
 
-    convolutions = [keras.layers.Conv2D(*layer, activation="relu") for layer in ((32, 8, 4), (64, 4, 2), (64, 3, 1))]
-    dense = [keras.layers.Dense(512, "relu"), keras.layers.Dense(512, "relu"), keras.layers.Dense(outputs)]
-    return keras.Sequential([keras.Input((84, 84, 4)), *convolutions, keras.layers.Flatten(), *dense])
+
+def _both(case, command, *arguments, makes=None, **options):
+    """Run a command by the CLI and then from Python. Returns the seconds of each, and the CLI's process."""
+    options = {"store": case.store, **options}
+
+    def forget():
+        with contextlib.suppress(phistore.PhistoreError):
+            if makes:
+                phistore.delete(makes, cascade=True, store=options["store"])
+
+    flags = [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()]
+    forget()
+    run = cli(command, *arguments, *flags, "--json")
+    forget()
+    return {"CLI": run.seconds, "Python": apart(calls.command, command, arguments, options).value[0]}, run
 
 
-def train(run, store):
+def _have(case, what):
+    """Make the encoder, the table or the policy, with all that comes before it, unless they are there."""
+    lines = {
+        "encoder": ("train", "data", "--name", "f", "--steps", UPDATES),
+        "table": ("materialize", "data", "--encoder", "f"),
+        "policy": ("bc", "data:f", "--name", "clone", "--last", TEACHER),
+    }
+    for line in [*lines.values()][: [*lines].index(what) + 1]:
+        cli(*line, "--store", case.store)
+
+
+def _conversion(case, label, source, peer):
+    took, run = _both(case, "convert", source, name="copy", makes="copy", store=case.folder / "copies")
+    steps = run.value["steps"]
+    yield Row(f"{label}, CLI", "steps/s", steps / took["CLI"], steps / peer.seconds, 2)
+    yield Row(f"{label}, Python", "steps/s", steps / took["Python"], steps / peer.value, 2)
+    yield Row(f"{label}, peak memory", "MB", run.megabytes, peer.megabytes)
+    return run.value
+
+
+def convert(case):
+    yield from _conversion(case, "convert", case.replay, apart(peers.dopamine_load, case.replay, case.capacity))
+
+
+def unplugged(case):
+    peer = apart(peers.tf_data_decode, case.unplugged)
+    made = yield from _conversion(case, "convert RL Unplugged", case.unplugged, peer)
+    size = sum(path.stat().st_size for path in case.unplugged.iterdir())
+    yield Row("size of a step", "bytes", made["bytes"] / made["steps"], size / made["steps"], 4)
+
+
+def batches(case):
+    peer = apart(peers.dopamine_sample, case.replay, case.capacity).value
+    yield Row("training batches", "transitions/s", apart(calls.training_batches, case.store).value, peer, 30)
+
+
+def _steady(encoder):
+    """The rate of training after its first ten updates, which build the graph."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    from phistore.models.backend import keras
-
-    dataset = phistore.Store(store).dataset("all")
-    f, g = plain_network(256), plain_network(256 * dataset.spec.actions)
-    both = keras.Model([f.inputs[0], g.inputs[0]], [f.outputs[0], g.outputs[0]])
-    both.compile(keras.optimizers.Adam(1e-4), ["mse", "mse"], jit_compile=False)
-    states = [dataset.states(slice(first, first + 256)).astype(np.float32) / 255 for first in (0, 1)]
-    targets = [np.zeros((256, model.output_shape[1]), np.float32) for model in (f, g)]
-    peer = rate(lambda: both.train_on_batch(states, targets), 256, 8)
-    for recipe, steps in (("default", 200), ("paper", 40)):
-        made = phistore.train("all", name=f"timed-{recipe}", recipe=recipe, steps=steps, store=store)
-        log = EventAccumulator(f"{made['path']}/logs").Reload().Scalars("transitions_per_second")
-        ours = statistics.harmonic_mean([event.value for event in log[1:]])
-        report(
-            f"train {recipe}, from disk, transitions/s", ours, "the paper's two networks, plain Keras, in memory", peer
-        )
+    log = EventAccumulator(str(encoder.folder / "logs")).Reload().Scalars("transitions_per_second")
+    return statistics.harmonic_mean([event.value for event in log[1:]])
 
 
-def materialize(run, store):
-    for name in ("cli", "python"):
-        phistore.convert(run, name="part", last=STATES, store=store / name)
-        phistore.train("part", name="f", steps=0, store=store / name)
-    dataset = phistore.Store(store / "cli").dataset("part")
-    states, network = dataset.states(slice(4096)).astype(np.float32) / 255, plain_network(256)
-    peer = rate(lambda: network.predict(states, batch_size=256, verbose=0), len(states))
-    took = cli("materialize", "part", "--encoder", "f", "--store", store / "cli")[0]
-    report("materialize, CLI, states/s", len(dataset) / took, "the paper's f, model.predict on ready stacks", peer)
-    took = seconds(lambda: phistore.materialize("part", encoder="f", store=store / "python"))
-    report("materialize, Python, states/s", len(dataset) / took, "the same", peer)
+def train(case):
+    store, peer = phistore.Store(case.store), apart(peers.keras_train, case.store).value
+    cli("train", "data", "--name", "paper", "--steps", 0, "--store", case.store)  # times the precisions, once a machine
+    took, _ = _both(case, "train", "data", name="f", steps=UPDATES, makes="f")
+    for interface, seconds in took.items():
+        yield Row(f"train {UPDATES} updates, {interface}", "transitions/s", UPDATES * peers.BATCH / seconds, peer, 2.5)
+    yield Row("train, once started", "transitions/s", _steady(store.artifact("f")), peer, 2.5)
+    cli("train", "data", "--name", "paper", "--recipe", "paper", "--steps", 60, "--store", case.store)
+    yield Row("train `--recipe paper`, once started", "transitions/s", _steady(store.artifact("paper")), peer)
+    phistore.delete("paper", store=store)
 
 
-def read(run, store):
-    import datasets
-    import lance
-    import pyarrow as pa
-
-    rng, steps = np.random.default_rng(0), len(phistore.Store(store).dataset("all"))
-    vectors = np.resize(rng.standard_normal((10_007, 256), np.float32).astype(np.float16), (steps, 256))
-    phistore.materialize("all", vectors=vectors, name="v", store=store)
-    table = phistore.Store(store).features("all:v")
-    arrow = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 256)})
-    in_lance = lance.write_dataset(arrow, store / "lance")
-    datasets.disable_progress_bars()
-    datasets.Dataset(arrow).save_to_disk(store / "hf")
-    in_hf = datasets.load_from_disk(store / "hf").with_format("numpy", dtype=np.float16)
-    draws = itertools.cycle(rng.integers(steps, size=(20_000, 256)))
-    table.embedding[::8], in_hf[:: 8 * 64], in_lance.to_table()
-    ours = rate(lambda: table.embedding[next(draws)], 256)
-    report("gather 256 embeddings, rows/s", ours, "Hugging Face datasets", rate(lambda: in_hf[next(draws)], 256))
-    report("the same", ours, "Lance", rate(lambda: in_lance.take(next(draws)), 256))
-    report("gather phi, compact, rows/s", rate(lambda: table.phi[next(draws)], 256), "", "")
-    batches = iter(table.transitions("embedding").batches(256, epochs=None))
-    report("batches of embedding transitions, rows/s", rate(lambda: next(batches), 256), "", "")
-    report("gather states, rows/s", rate(lambda: table.dataset.states(next(draws)), 256), "", "")
-    phistore.convert(run, name="part", last=STATES, store=store)
-    phistore.materialize("part", vectors=vectors[:STATES], name="w", layout="expanded", store=store)
-    expanded = phistore.Store(store).features("part:w")
-    report("gather phi, expanded, rows/s", rate(lambda: expanded.phi[next(draws) % len(expanded)], 256), "", "")
-    first = f"import phistore; phistore.Store({str(store)!r}).features('all:v').phi[0]"
-    for label, arguments in (
-        ("--help", ("-m", "phistore", "--help")),
-        ("list", ("-m", "phistore", "list", "--store", store)),
-        ("a new process reads phi", ("-c", first)),
-        (f"verify, {steps:,} rows", ("-m", "phistore", "verify", "all:v", "--store", store)),
-        (f"neighbours, {steps:,} rows", ("-m", "phistore", "neighbours", "all:v", 5, "--store", store)),
-    ):
-        report(f"{label}, s", min(process(*arguments)[0] for _ in range(2)), "", "")
-    took = seconds(lambda: phistore.export(table, store / "rows.parquet"))
-    report("export to Parquet, rows/s", steps / took, "", "")
+def materialize(case):
+    _have(case, "encoder")
+    count = min(case.steps - 3, 50_000)
+    peer = apart(peers.keras_predict, case.store, count)
+    whole, predicting = peer.value
+    took, run = _both(case, "materialize", "data", encoder="f", makes="data:f")
+    ours = {interface: case.steps / seconds for interface, seconds in took.items()}
+    # Where the peer does only part of the table, its start-up is left out.
+    yield Row("materialize, CLI", "states/s", ours["CLI"], count / (peer.seconds if case.size == "small" else whole), 2)
+    yield Row("materialize, Python", "states/s", ours["Python"], count / whole, 2)
+    yield Row("materialize, beside `predict` on ready stacks", "states/s", ours["Python"], count / predicting, 2)
+    if case.size == "large":
+        bare = apart(calls.bare_encoder, case.store).value
+        yield Row("materialize, beside our bare encoder", "states/s", ours["Python"], bare, 0.9)
+    yield Row("materialize, peak memory", "MB", run.megabytes)
 
 
-def policies(run, store):
-    phistore.convert(run, name="tail", last=100_000, store=store)
-    phistore.train("tail", name="g", steps=200, store=store)
-    phistore.materialize("tail", encoder="g", store=store)
-    for name, label in (("bc", "bc, 10,000 demonstrations"), ("lcb", "lcb, 100,000 rows")):
-        took, peak, _ = cli(name, "tail:g", "--name", name, "--store", store)
-        report(f"{label}, CLI, s", took, "", "")
-        report(f"{label}, CLI, peak MB", peak, "", "")
-    took, _, out = cli("evaluate", "bc", "--store", store, "--json")
-    result = json.loads(out)
-
-    import ale_py
-    import gymnasium
-
-    gymnasium.register_envs(ale_py)
-    env = gymnasium.make(f"ALE/{result['protocol']['environment']}-v5", frameskip=1)
-    env = gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(env, noop_max=0), 4)
-    env.reset(seed=0)
-    peer = rate(lambda: env.step(env.action_space.sample())[2] and env.reset(), 1, 5)
-    report(
-        "evaluate, CLI, steps/s",
-        sum(result["lengths"]) / took,
-        "Gymnasium's wrappers, one environment, no policy",
-        peer,
-    )
+def read(case):
+    _have(case, "table")
+    with tempfile.TemporaryDirectory(dir=case.folder) as scratch:
+        peer = max(apart(peers.columnar_gather, case.store, scratch).value)
+        yield Row("gather embeddings", "rows/s", apart(calls.gather, case.store, "data:f", "embedding").value, peer, 10)
+        # An expanded table takes 8 kB a step, so it is made of only the last steps.
+        vectors = phistore.Store(case.store).features("data:f").last(200_000).embedding[:]
+        phistore.convert(case.replay, name="data", last=len(vectors), store=scratch)
+        phistore.materialize("data", vectors=vectors, name="f", layout="expanded", store=scratch)
+        ours = [apart(calls.gather, store, "data:f", "phi").value for store in (case.store, scratch)]
+    stored, ready = apart(calls.encode_again, case.store).value
+    for layout, speed, goal in zip(("compact", "expanded"), ours, (5, 25), strict=True):
+        yield Row(f"batches of φ, {layout}", "rows/s", speed, stored, goal)
+        yield Row(f"batches of φ, {layout}, beside states in memory", "rows/s", speed, ready)
 
 
-STAGES = {function.__name__: function for function in (convert, train, materialize, read, policies)}
+def bc(case):
+    _have(case, "table")
+    demos = 10_000 if case.size == "large" else 1000
+    peer = apart(peers.d3rlpy_clone, case.store, TEACHER, demos)
+    took, run = _both(case, "bc", "data:f", name="clone", demos=demos, last=TEACHER, makes="clone")
+    yield Row("BC, CLI", "s", took["CLI"], peer.seconds - peer.value["later"], 10)
+    yield Row("BC, Python", "s", took["Python"], peer.value["seconds"], 10)
+    yield Row("BC, held-out loss", "nats", run.value["held_out_nll"], peer.value["held_out_nll"])
 
-if __name__ == "__main__":
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(STAGES):
-        raise SystemExit(f"{__doc__}\nThe stages are {', '.join(STAGES)}.")
-    report("what", "phistore", "peer", "peer's figure")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[2:] or STAGES:
-            if name in ("train", "read"):
-                phistore.convert(sys.argv[1], name="all", store=scratch)
-            STAGES[name](sys.argv[1], Path(scratch))
+
+def rollouts(case):
+    _have(case, "policy")
+    with_policy, without = apart(peers.gymnasium_play, case.store, case.game, 3000).value
+    took, run = _both(case, "evaluate", "clone", episodes=30 if case.size == "large" else 8)
+    steps = sum(run.value["lengths"])
+    for interface, seconds in took.items():
+        yield Row(f"rollouts, {interface}", "steps/s", steps / seconds, with_policy, 2)
+    yield Row("rollouts, beside no policy", "steps/s", steps / took["Python"], without)
+
+
+def startup(case):
+    _have(case, "table")
+    for label, arguments in {
+        "`--help`": ("-m", "phistore", "--help"),
+        "`list`": ("-m", "phistore", "list", "--store", case.store),
+        "a new process's first φ": (
+            "-c",
+            f"import phistore; phistore.Store({str(case.store)!r}).features('data:f').phi[0]",
+        ),
+    }.items():
+        yield Row(label, "s", statistics.median(process(*arguments).seconds for _ in range(3)))
+
+
+def others(case):
+    """The features that have no peer."""
+    _have(case, "table")
+    with tempfile.TemporaryDirectory(dir=case.folder) as scratch:
+        for command, arguments, options in (
+            ("verify", ["data:f"], {}),
+            ("select", ["data"], {"name": "best", "top": 0.5, "sample": 1000, "makes": "best"}),
+            ("neighbours", ["data:f", 5], {}),
+            ("export", ["data:f", Path(scratch, "rows.parquet")], {"overwrite": True}),
+            ("diagnose", ["data:f"], {}),
+        ):
+            for interface, seconds in _both(case, command, *arguments, **options)[0].items():
+                yield Row(f"`{command}`, {interface}", "s", seconds)
+        with contextlib.suppress(phistore.PhistoreError):
+            phistore.delete("data.f.widths", cascade=True, store=case.store)
+        for label, kappa in (("`lcb`, CLI", 2), ("`lcb` again with another `--kappa`, CLI", 4)):
+            yield Row(
+                label, "s", cli("lcb", "data:f", "--name", "plan", "--kappa", kappa, "--store", case.store).seconds
+            )
+        phistore.delete("plan", store=case.store)
+        study = ("--methods", "fourier", "--steps", 100, "--demos", 1000, "--last", 5000, "--seeds", 2, "--episodes", 4)
+        phistore.convert(case.replay, name="data", store=scratch)
+        run = cli("compare", "data", *study, "--out", Path(scratch, "study"), "--store", scratch)
+        yield Row("`compare`: 100 updates, then 2 cells of 4 episodes, CLI", "s", run.seconds)
+    rates, selecting = apart(calls.readers, case.store).value
+    yield Row("a view of the best episodes, Python", "s", selecting)
+    yield from (Row(f"embeddings by {name}", "transitions/s", value) for name, value in rates.items())
+
+
+STAGES = {
+    stage.__name__: stage
+    for stage in (convert, unplugged, batches, train, materialize, read, bc, rollouts, startup, others)
+}

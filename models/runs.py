@@ -1,6 +1,14 @@
-"""Training batches, streamed from a dataset's chunks. Batch i depends only on the seed and on i."""
+"""Training batches, streamed from a dataset's chunks. Batch i depends only on the seed and on i.
 
+A run is a few steps, and a chunk decodes only whole. So each run of a batch comes from a lane, which holds a stretch of
+one chunk and serves its runs one by one. Several sets of lanes take turns, which keeps those runs some batches apart.
+"""
+
+import collections
+import itertools
+import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,6 +19,8 @@ from phistore.spec import Array, Spec
 
 SAMPLED_CHUNKS = 256
 """The size of the sample that statistics are taken from."""
+_SETS = 4
+_HELD_BYTES = 128 << 20
 
 
 def blank_batch(spec: Spec, runs: int, length: int) -> dict[str, Array]:
@@ -28,34 +38,69 @@ class RunSampler:
     """Draws runs of consecutive steps from a range of rows, less the chunk that its start cuts."""
 
     def __init__(self, dataset: Dataset, rows: range, recipe: Recipe, seed: int) -> None:
-        length = recipe.run_length
+        length, spec = recipe.run_length, dataset.spec
         self._dataset, self._rows, self._seed = dataset, rows.stop, seed
         self._runs, self._length, self._recency = recipe.runs, length, recipe.recency
         self._chunk_steps = np.diff(dataset.chunk_rows.clip(max=rows.stop)) * (dataset.chunk_rows[:-1] >= rows.start)
         # Runs tile each chunk. Runs that could start anywhere would undersample the ends, where final rewards are.
         self._tiles = np.r_[0, np.cumsum(-(-self._chunk_steps // length))]
+        # A stretch serves this many runs. One that has fewer repeats them, so the usual chunk must be about as long.
+        self._uses = 1 << round(math.log2(self._tiles[-1] / np.count_nonzero(self._chunk_steps)))
+        while self._uses > 1 and _SETS * self._runs * self._uses * length * spec.frame_bytes > _HELD_BYTES:
+            self._uses //= 2
 
-    def batch(self, step: int) -> dict[str, Array]:
-        spec, total = self._dataset.spec, int(self._tiles[-1])
-        place = np.random.default_rng([self._seed, step]).random(self._runs) ** (1 / self._recency)
-        tiles = np.minimum((place * total).astype(np.int64), total - 1)
-        batch = blank_batch(spec, self._runs, self._length)
-        for run, (tile, number) in enumerate(zip(tiles, self._tiles.searchsorted(tiles, "right") - 1, strict=True)):
-            chunk = self._dataset.chunk(number)
-            start = (tile - self._tiles[number]) * self._length
-            stop = min(start + self._length, self._chunk_steps[number])
-            steps = stop - start
-            # The frame after the last allowed row belongs to the excluded ones.
-            excluded = chunk.row + stop == self._rows < len(self._dataset)
-            has_next = (stop < len(chunk.action) or chunk.has_next_frame) and not excluded
-            frames = steps + spec.stack - (not has_next)
-            batch["frames"][run, :frames] = chunk.frames[start : start + frames]
-            batch["action"][run, :steps], batch["reward"][run, :steps] = (
-                chunk.action[start:stop],
-                chunk.reward[start:stop],
-            )
-            batch["real"][run, steps:] = batch["has_next"][run, steps - (not has_next) :] = 0
-        return batch
+    def batches(self, start: int = 0) -> Iterator[dict[str, Array]]:
+        """Batch `start` and all after it. Each set of lanes works one batch ahead, in a thread."""
+        sets = [self._lanes(step % _SETS, step // _SETS) for step in range(start, start + _SETS)]
+        pool = ThreadPoolExecutor(_SETS)
+        try:
+            ahead = collections.deque(pool.submit(next, lanes) for lanes in sets)
+            for lanes in itertools.cycle(sets):
+                batch = ahead.popleft().result()
+                ahead.append(pool.submit(next, lanes))
+                yield batch
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # the collector may close this from one of those threads
+
+    def _lanes(self, number: int, first_turn: int) -> Iterator[dict[str, Array]]:
+        """The batches of one set. Its lanes take new stretches at different turns, which spreads the work evenly."""
+        spec, uses, length, lanes = self._dataset.spec, self._uses, self._length, np.arange(self._runs)
+        held, total = blank_batch(spec, self._runs, uses * length), int(self._tiles[-1])
+        drawn, count = np.zeros(self._runs, np.int64), np.ones(self._runs, np.int64)
+        for turn in itertools.count(first_turn):
+            age = (turn + lanes) % uses
+            for ago in range(uses if turn == first_turn else 1):
+                place = np.random.default_rng([self._seed, number, turn + uses - ago]).random(self._runs)
+                for lane in np.flatnonzero(age == ago):
+                    tile = min(int(place[lane] ** (1 / self._recency) * total), total - 1)
+                    drawn[lane], count[lane] = self._load(held, lane, tile)
+            first = (drawn + age) % count * length
+            steps = first[:, None] + np.arange(length + spec.stack)
+            yield {
+                name: values[lanes[:, None], steps if name == "frames" else steps[:, :length]]
+                for name, values in held.items()
+            }
+
+    def _load(self, held: dict[str, Array], lane: int, tile: int) -> tuple[int, int]:
+        """Fill a lane with the stretch around a tile. Returns that tile's place in it, and how many it has."""
+        number = int(self._tiles.searchsorted(tile, "right")) - 1
+        chunk, (stretch, drawn) = self._dataset.chunk(number), divmod(tile - int(self._tiles[number]), self._uses)
+        start = stretch * self._uses * self._length
+        stop = min(start + self._uses * self._length, int(self._chunk_steps[number]))
+        steps = stop - start
+        # The frame after the last allowed row belongs to the excluded ones.
+        excluded = chunk.row + stop == self._rows < len(self._dataset)
+        has_next = (stop < len(chunk.action) or chunk.has_next_frame) and not excluded
+        values = {
+            "frames": chunk.frames[start : stop + self._dataset.spec.stack - (not has_next)],
+            "action": chunk.action[start:stop],
+            "reward": chunk.reward[start:stop],
+            "real": np.ones(steps),
+            "has_next": np.ones(steps - (not has_next)),
+        }
+        for name, known in values.items():
+            held[name][lane, : len(known)], held[name][lane, len(known) :] = known, 0
+        return drawn, -(-steps // self._length)
 
     def chunks(self, count: int) -> Iterator[tuple[Chunk, int]]:
         """A seeded sample of chunks, each with the number of its steps that may be used."""

@@ -36,8 +36,11 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
     demos = config.demonstrations and DemoSampler(dataset, config.demonstrations, config.seed)
     validate = demos.held_out_nll if demos and config.demonstrations and config.demonstrations.hold_out else None
 
-    def batch_at(step: int) -> dict[str, Array]:
-        return (sampler.batch(step) if recipe.loss_weights() else {}) | (demos.batch(step) if demos else {})
+    def batches(start: int) -> Iterator[dict[str, Array]]:
+        for step, offline in enumerate(
+            sampler.batches(start) if recipe.loss_weights() else itertools.repeat({}), start
+        ):
+            yield offline | (demos.batch(step) if demos else {})
 
     job.begin()
     checkpoints = Checkpoints(job.work, job.out / "logs")
@@ -52,7 +55,7 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
         if checkpoints.step < config.steps:
             with bar(f"train {job.name}", config.steps, "updates", checkpoints.step) as progress:
                 watcher = Watcher(checkpoints, config, hardware.checkpoint_seconds, progress, validate)
-                _run(model, batch_at, checkpoints.step, config.steps, watcher)
+                _run(model, batches, checkpoints.step, config.steps, watcher)
 
     checkpoints.write_log()
     f, heads = model.stored_weights()
@@ -75,19 +78,21 @@ def fit(job: Job, dataset: Dataset, config: Training, hardware: Hardware) -> Art
     return job.publish(id, asdict(config), details)
 
 
-def _run(model: Any, batch_at: Callable[[int], dict[str, Array]], first: int, last: int, watcher: Watcher) -> None:
-    example = batch_at(first)
+def _run(
+    model: Any, batches: Callable[[int], Iterator[dict[str, Array]]], first: int, last: int, watcher: Watcher
+) -> None:
+    example = next(batches(first))
 
-    def batches(start: int) -> Iterator[dict[str, Array]]:
-        for step in itertools.count(start):
-            try:
-                yield batch_at(step) if step < last and not watcher.failure else example  # Keras reads ahead
-            except (PhistoreError, OSError) as error:
-                watcher.failure = error
+    def endless(start: int) -> Iterator[dict[str, Array]]:
+        try:
+            yield from itertools.islice(batches(start), last - start)
+        except (PhistoreError, OSError) as error:
+            watcher.failure = error
+        yield from itertools.repeat(example)  # Keras reads ahead
 
     model.stop_training = False
     whole, rest = divmod(last - first, LOG_STEPS)
     for start, epochs, steps in ((first, whole, LOG_STEPS), (last - rest, 1, rest)):
         if epochs and steps and not model.stop_training:
-            source = feed(partial(batches, start), example)
+            source = feed(partial(endless, start), example)
             model.fit(source, epochs=epochs, steps_per_epoch=steps, callbacks=[watcher], shuffle=False, verbose=0)

@@ -26,7 +26,7 @@ def demo(*, store: "StoreLike" = None) -> dict[str, Any]:
     from phistore.commands.policies import bc, lcb
     from phistore.envs.games import game_named
     from phistore.envs.recording import Recording
-    from phistore.experiments.replay_logs import write_replay_logs
+    from phistore.experiments.replay_logs import played, write_replay_logs
     from phistore.featurestore.store import Store
     from phistore.progress import note
 
@@ -36,7 +36,7 @@ def demo(*, store: "StoreLike" = None) -> dict[str, Any]:
         if not opened.labels.get(_DATASET) or len(opened.dataset(_DATASET)) != len(recording.action):
             with tempfile.TemporaryDirectory() as scratch:
                 note("1/7 Playing the recording in the emulator, and logging it as DQN Replay's files")
-                write_replay_logs(path, game, Path(scratch) / "Boxing" / "1" / "replay_logs")
+                write_replay_logs(played(path, game), Path(scratch, "Boxing/1/replay_logs"), capacity=25_000, level=1)
                 note("2/7 convert")
                 convert(scratch, name=_DATASET, store=opened)
     teacher_steps = int(recording.length[recording.final_policy].sum())

@@ -1,8 +1,8 @@
-"""Writing a recording as DQN Replay's files, so that the demo converts what users convert."""
+"""Writing episodes as DQN Replay's files, so that the demo and the benchmarks convert what users convert."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,41 +16,40 @@ from phistore.pipelines.sources.ring import PADDING, Checkpoint
 from phistore.progress import bar
 from phistore.spec import Array
 
-CAPACITY = 25_000
-"""Rows a checkpoint. The original has 1,000,000."""
 
-
-def write_replay_logs(recording: Path, game: Game, folder: Path) -> None:
+def write_replay_logs(episodes: Iterable[tuple[Array, Array, Array]], folder: Path, capacity: int, level: int) -> None:
+    """Each episode is its frames, actions and rewards. The original has a capacity of 1,000,000 and gzip's level 9."""
     folder.mkdir(parents=True)
     ring: dict[str, Array] = {
-        "observation": np.zeros((CAPACITY, *FRAME_SHAPE), np.uint8),
-        "action": np.zeros(CAPACITY, np.int32),
-        "reward": np.zeros(CAPACITY, np.float32),
-        "terminal": np.zeros(CAPACITY, np.uint8),
+        "observation": np.zeros((capacity, *FRAME_SHAPE), np.uint8),
+        "action": np.zeros(capacity, np.int32),
+        "reward": np.zeros(capacity, np.float32),
+        "terminal": np.zeros(capacity, np.uint8),
     }
     numbers = itertools.count()
 
     def save(count: int) -> None:
         checkpoint = Checkpoint(folder, next(numbers))
-        extra = {"add_count": np.array(count), "invalid_range": np.arange(count - 1, count + 4) % CAPACITY}
+        extra = {"add_count": np.array(count), "invalid_range": np.arange(count - 1, count + 4) % capacity}
         for name, array in {**ring, **extra}.items():
-            with gzip_ng.GzipNGFile(checkpoint.path(name), "wb", 1) as file:
+            with gzip_ng.GzipNGFile(checkpoint.path(name), "wb", level) as file:
                 np.save(file, array)
 
     count = 0
-    for frames, action, reward in _played(recording, game):
+    for frames, action, reward in episodes:
         terminal = np.arange(len(action)) == len(action) - 1
         rows = [*[(0, 0, 0, 0)] * PADDING, *zip(frames, action, reward, terminal, strict=True)]
         for index, row in enumerate(rows):
             for column, value in zip(ring.values(), row, strict=True):
-                column[count % CAPACITY] = value
+                column[count % capacity] = value
             count += 1
-            if count % CAPACITY == CAPACITY - 1 and index >= PADDING:
+            if count % capacity == capacity - 1 and index >= PADDING:
                 save(count)
-    save(count % CAPACITY)
+    if count % capacity != capacity - 1:
+        save(count % capacity)
 
 
-def _played(path: Path, game: Game) -> Iterator[tuple[Array, Array, Array]]:
+def played(path: Path, game: Game) -> Iterator[tuple[Array, Array, Array]]:
     """The episodes in order. Each core has an emulator, and they take turns."""
     lengths = Recording.load(path, game).length
     workers = min(cores(), 8, len(lengths))

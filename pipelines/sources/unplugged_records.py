@@ -1,13 +1,14 @@
 """One file of RL Unplugged episodes, in its own two schemas or as TFDS prepares them."""
 
 import contextlib
+import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from zlib_ng import gzip_ng
+from zlib_ng import gzip_ng, zlib_ng
 
 from phistore.envs.games import FRAME_SHAPE
 from phistore.errors import PhistoreError
@@ -18,6 +19,8 @@ from phistore.spec import Array
 
 _GZIP = b"\x1f\x8b\x08"
 _PNG_HEADER = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">IIBB", *FRAME_SHAPE, 8, 0)
+_SUB = 1
+"""The PNG filter that stores each pixel less the one on its left."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,12 @@ def decode_frames(pngs: Sequence[bytes]) -> Array:
     """[T, 84, 84] uint8."""
     import cv2
 
+    if (lines := _sub_filtered_lines(pngs)) is not None:
+        # Transposed, one addition undoes the filter in a column of every frame.
+        columns = cv2.transpose(lines)[1:]
+        for left, right in itertools.pairwise(columns):
+            right += left
+        return cv2.transpose(columns).reshape(-1, *FRAME_SHAPE)
     frames = np.empty((len(pngs), *FRAME_SHAPE), np.uint8)
     for index, png in enumerate(pngs):
         frame = (
@@ -92,3 +101,23 @@ def decode_frames(pngs: Sequence[bytes]) -> Array:
             raise records.RecordError("an observation is not an 84x84 grey PNG")
         frames[index] = frame
     return frames
+
+
+def _sub_filtered_lines(pngs: Sequence[bytes]) -> Array | None:
+    """The lines of all frames, each after its filter's number, if they are stored as RL Unplugged's own are.
+
+    That is in one chunk, not interlaced, and under one filter. A PNG decoder takes four times as long over those.
+    """
+    height, width = FRAME_SHAPE
+    start, size = _PNG_HEADER + b"\0\0\0", height * (width + 1)
+    if not all(png.startswith(start) and png[37:41] == b"IDAT" for png in pngs):
+        return None
+    streams = [zlib_ng.decompressobj() for _ in pngs]
+    try:
+        parts = [stream.decompress(png[41:-16], size + 1) for stream, png in zip(streams, pngs, strict=True)]
+    except zlib_ng.error:
+        return None
+    if not all(stream.eof and len(part) == size for stream, part in zip(streams, parts, strict=True)):
+        return None
+    lines = np.frombuffer(b"".join(parts), np.uint8).reshape(-1, width + 1)
+    return lines if (lines[:, 0] == _SUB).all() else None

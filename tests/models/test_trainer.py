@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -20,7 +21,7 @@ def test_batches_hold_true_transitions_and_none_of_the_excluded_steps(small, exp
     recipe = replace(phistore.RECIPES["paper"], runs=512 // length, run_length=length)
     row_of = {state.tobytes(): row for row, state in enumerate(expected["state"])}
     sampler, counts = RunSampler(dataset, range(rows), recipe, 0), np.zeros(len(dataset))
-    for batch in map(sampler.batch, range(100)):
+    for batch in itertools.islice(sampler.batches(), 400):
         for run, t in zip(*np.nonzero(batch["real"]), strict=True):
             state, after = (np.stack(list(batch["frames"][run, u : u + 4]), -1).tobytes() for u in (t, t + 1))
             row = row_of[state]
@@ -35,11 +36,20 @@ def test_batches_hold_true_transitions_and_none_of_the_excluded_steps(small, exp
     assert counts[:rows][expected["terminated"][:rows]].mean() == pytest.approx(counts[:rows].mean(), rel=0.2)
 
 
+@pytest.mark.parametrize("start", [1, 6, 70])
+def test_batches_resume_at_any_step(small, start):
+    dataset = small.dataset("pong")
+    sampler = RunSampler(dataset, range(len(dataset)), phistore.RECIPES["default"], 3)
+    whole = itertools.islice(sampler.batches(), start, start + 80)
+    for one, other in zip(whole, sampler.batches(start), strict=False):
+        np.testing.assert_equal(one, other)
+
+
 def test_recency_favours_late_rows_but_only_in_a_training_log(small, expected):
     dataset, default = small.dataset("pong"), phistore.RECIPES["default"]
     row_of = {state.tobytes(): row for row, state in enumerate(expected["state"])}
     sampler = RunSampler(dataset, range(1000, len(dataset)), replace(default.suited_to(dataset), runs=2000), 0)
-    rows = np.array([row_of[np.stack(list(run[:4]), -1).tobytes()] for run in sampler.batch(0)["frames"]])
+    rows = np.array([row_of[np.stack(list(run[:4]), -1).tobytes()] for run in next(sampler.batches())["frames"]])
     assert rows.min() >= 1000
     assert (np.median(rows) - 1000) / (len(dataset) - 1000) == pytest.approx(0.5 ** (1 / 6), abs=0.02)
     phistore.convert(

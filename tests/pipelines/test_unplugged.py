@@ -3,12 +3,14 @@ import re
 import struct
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
 import phistore
 from phistore import PhistoreError
-from tests.writers import assert_holds, example, masked_crc, play, truth, unplugged_example, write_records
+from phistore.pipelines.sources import unplugged_records
+from tests.writers import assert_holds, example, masked_crc, play, png, truth, unplugged_example, write_records
 
 
 def episodes_of(lengths, last_reward=0.0):
@@ -130,3 +132,17 @@ def test_the_emulator_confirms_every_frame_and_reward_of_the_real_file(store):
         np.testing.assert_array_equal(episode.frames(slice(None)), frames)
         np.testing.assert_array_equal(episode.reward[:], np.sign(rewards))
         assert episode.reward[:].sum() == (66, 29)[number]
+
+
+@pytest.mark.parametrize("damage", [None, "another writer", "flip", "short"])
+def test_pngs_as_the_real_files_have_them_decode_as_any_other(damage):
+    frames = np.random.default_rng(0).integers(0, 256, (5, 84, 84), np.uint8) // 64 * 85
+    pngs = [cv2.imencode(".png", frame)[1].tobytes() for frame in frames]
+    assert unplugged_records._sub_filtered_lines(pngs) is not None
+    if damage in ("flip", "short"):
+        pngs[2] = pngs[2][:99] + (bytes([pngs[2][99] ^ 1]) if damage == "flip" else b"") + pngs[2][100:]
+        with pytest.raises(ValueError, match="not an 84x84 grey PNG"):
+            unplugged_records.decode_frames(pngs)
+    else:
+        pngs[2] = png(frames[2]) if damage else pngs[2]
+        np.testing.assert_array_equal(unplugged_records.decode_frames(pngs), frames)
