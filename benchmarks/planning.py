@@ -1,56 +1,40 @@
-"""Rep-LCB against the data's own score, BC on the same rows, and no penalty.
+"""Rep-LCB with its defaults on the bundled recordings, against the data's own score, BC, and two controls.
 
-    python -m benchmarks.planning RECORDINGS GAME...
-
-RECORDINGS is the folder of GAME.npz. The store must have each dataset GAME, and the encoder GAME.fourier that
-`phistore compare benchmarks/recordings.toml` makes.
+uv run python -m benchmarks.planning GAME...
 """
 
-import json
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import phistore
+from benchmarks.inputs import RECORDINGS, emulated
+from benchmarks.measuring import report
 
-ROWS, EPISODES, SEED = 200_000, 20, 2_000_000
-
-
-def sample_table(game: str) -> tuple[str, np.ndarray]:
-    """A table of whole episodes from all through the run, and their numbers. Only these are encoded."""
-    store, name = phistore.Store(), f"{game}-sample"
-    dataset = store.dataset(game)
-    numbers = np.unique(dataset.sample_episodes(ROWS).episode[:])
-    if not store.labels.get(name):
-        episodes = (
-            {
-                "observations": one.frames(slice(None)),
-                "actions": one.action[:],
-                "rewards": one.reward[:],
-                "terminated": True,
-            }
-            for one in map(dataset.episodes, numbers.tolist())
-        )
-        phistore.convert(episodes, name=name, game=game)
-    return phistore.materialize(name, encoder=f"{game}.fourier")["name"], numbers
+WORK = Path("benchmark-data")
+UPDATES, EPISODES, SEED = 3000, 30, 3_000_000
 
 
-def compare(recordings: Path, game: str) -> dict:
-    table, numbers = sample_table(game)
-    rows = len(phistore.Store().features(table))
-    result = {"game": game, "rows": rows, "data": float(np.load(recordings / f"{game}.npz")["score"][numbers].mean())}
-    for label, fit, options in (
-        ("bc", phistore.bc, {"demos": rows, "features": 1024}),
-        ("rep-lcb", phistore.lcb, {}),
-        ("no-penalty", phistore.lcb, {"kappa": 0}),
+def scores(game):
+    dataset = emulated(game, WORK)
+    store, encoder = phistore.Store(dataset.artifact.root), f"{game}.fourier"
+    phistore.train(game, name=encoder, steps=UPDATES, store=store)
+    table = phistore.materialize(game, encoder=encoder, store=store)["name"]
+    best = phistore.select(dataset.by_return(top=0.3), name=f"{game}-best", store=store)["name"]
+    yield "{:,.1f}".format(np.load(RECORDINGS / f"{game}.npz")["score"].mean())
+    for fit, options in (
+        (phistore.bc, {"demos": len(dataset), "features": 1024}),
+        (phistore.lcb, {}),
+        (phistore.lcb, {"kappa": 0}),
+        (phistore.bc, {"selection": best, "demos": 50_000, "features": 1024}),
     ):
-        policy = fit(table, name=f"{game}-{label}", **options)["ref"]
-        played = phistore.evaluate(policy, episodes=EPISODES, epsilon=0.01, seed=SEED)
-        result[label] = [played["mean"], played["stderr"]]
-    return result
+        policy = fit(table, name=f"{game}-policy", store=store, **options)["ref"]
+        played = phistore.evaluate(policy, episodes=EPISODES, epsilon=0.01, seed=SEED, store=store)
+        yield "{mean:,.1f} ± {stderr:.1f}".format(**played)
 
 
 if __name__ == "__main__":
-    for game in sys.argv[2:]:
-        print(json.dumps(compare(Path(sys.argv[1]), game)), flush=True)
+    report("game", "the data", "BC", "Rep-LCB", "no penalty", "the clone alone")
+    for game in sys.argv[1:]:
+        report(game.title(), *scores(game))

@@ -37,8 +37,6 @@ class Geometry:
     """[A, d, d]: the inverse of each covariance's Cholesky factor."""
     sums: Array
     """[A, d]: the sum of phi over each action's steps."""
-    behaviour: Array
-    """[d + 1, A], the bias last: a least-squares estimate of each action's chance. It needs no pass of its own."""
     ridge: Array
     """As it applies to phi."""
 
@@ -47,16 +45,13 @@ class Geometry:
         """From each action's `moments`."""
         from scipy import linalg
 
-        whiteners, last_rows, total = [], [], np.zeros(())
+        whiteners, sums = [], []
         for one in by_action:
             d = len(one) - 1
             penalty = ridge * d / 2 * np.eye(d)
             whiteners.append(np.float32(linalg.lapack.dtrtri(np.linalg.cholesky(one[:-1, :-1] + penalty), lower=1)[0]))
-            last_rows.append(one[-1].copy())
-            total = total + one
-        sums, share = np.array(last_rows)[:, :-1], np.array(last_rows)[:, -1] / total[-1, -1]
-        behaviour = np.linalg.solve(total[:-1, :-1] + penalty, sums.T - total[:-1, -1:] * share)
-        return cls(np.array(whiteners), sums, np.vstack([behaviour, share]).astype(np.float32), penalty[0, 0])
+            sums.append(one[-1, :-1].copy())
+        return cls(np.array(whiteners), np.array(sums), penalty[0, 0])
 
     @classmethod
     def of_steps(cls, phi: Array, action: Array, actions: int, ridge: float) -> "Geometry":

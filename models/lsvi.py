@@ -2,10 +2,10 @@
 
     y_i     = r_i + gamma ((1 - trace) V(s'_i) + trace y_{i+1})
     w_a     = Sigma_a^-1 sum_{a_i = a} x_i (y_i - mean y)
-    Q(s, a) = mean y + w_a . x - c (u(s, a) - mean u),   V = clip(max of Q over the supported actions)
+    Q(s, a) = mean y + w_a . x - sigma (kappa (u(s, a) - mean u) + prior departure(s, a)),   V = clip(max_a Q)
 
-c is kappa times the residuals' deviation. Uncentred, the ridge would pull rare actions towards 0, which is optimism
-where values are negative; and the penalty would swamp sparse rewards. Centred, V is an estimate and not a lower bound.
+sigma is the residuals' deviation. Uncentred, the ridge would pull rare actions towards 0, which is optimism where
+values are negative; and the penalty would swamp sparse rewards. Centred, V is an estimate and not a lower bound.
 """
 
 import math
@@ -29,8 +29,14 @@ class Planning:
     kappa: float
     trace: float = 0.0
     """The lambda of multi-step targets. At 0 they look one step ahead."""
-    support: float = 0.0
-    """An action needs this share of the chance of the likeliest logged one."""
+    prior: float = 0.0
+    """What it costs to depart from the clone, in deviations for each nat."""
+    prior_top: float = 1.0
+    """The share of the episodes that are cloned, best first."""
+
+    def cost(self, steps: Steps, width: Array, departure: Array) -> Array:
+        """What each action's value loses, in deviations."""
+        return np.asarray(self.kappa * (width - steps.totals.mean_width) + self.prior * departure)
 
     def value_range(self, steps: Steps) -> tuple[float, float]:
         return steps.totals.lowest / (1 - self.gamma), steps.totals.highest / (1 - self.gamma)
@@ -38,20 +44,21 @@ class Planning:
 
 @dataclass(frozen=True)
 class Plan:
-    """Q = phi . weights + level - penalty (u - mean u)."""
+    """Q = phi . weights + level - deviation cost."""
 
     weights: Array
     level: float
-    penalty: float
+    deviation: float
     report: Json
 
     def policy(self, steps: Steps, config: Planning) -> Policy:
+        penalty = config.kappa * self.deviation
         return Policy(
             weights=np.ascontiguousarray(self.weights),
-            bias=np.full(self.weights.shape[1], self.level + self.penalty * steps.totals.mean_width, np.float32),
-            whiteners=np.float32(self.penalty) * steps.geometry.whiteners if self.penalty else None,
-            behaviour=steps.geometry.behaviour if config.support else None,
-            support=np.array(config.support) if config.support else None,
+            bias=np.full(self.weights.shape[1], self.level + penalty * steps.totals.mean_width, np.float32),
+            whiteners=np.float32(penalty) * steps.geometry.whiteners if penalty else None,
+            # Where no reward varies, the clone alone decides.
+            prior=np.float32(config.prior * (self.deviation or 1)) * steps.clone if config.prior else None,
         )
 
 
@@ -68,7 +75,7 @@ def iterate(steps: Steps, config: Planning) -> Plan:
             values, sweeps = np.concatenate(sample), sweeps + 1
             moved, before = float(np.abs(values - before).max()) if plan else math.inf, values
             report = {"sweeps": sweeps, "last_change": moved}
-            plan = Plan(weights, level, config.kappa * math.sqrt(variance), report)
+            plan = Plan(weights, level, math.sqrt(variance), report)
             progress.update()
     assert plan
     return plan
@@ -80,9 +87,8 @@ def _targets(steps: Steps, config: Planning, plan: Plan | None, sample: list[Arr
     for block in steps.blocks():
         value = np.zeros(len(block))
         if plan:
-            q = block["phi"] @ plan.weights - np.float32(plan.penalty) * block["width"]
-            best = np.where(block["allowed"], q, -np.inf).max(1) + (plan.level + plan.penalty * steps.totals.mean_width)
-            value = best.astype(float).clip(*config.value_range(steps))
+            q = block["phi"] @ plan.weights - plan.deviation * config.cost(steps, block["width"], block["departure"])
+            value = (q.max(1).astype(float) + plan.level).clip(*config.value_range(steps))
         sample.append(value[:: steps.stride].copy())
         # What a row hands back to the one before is (1 - trace) V + trace y, or V if it is not a transition.
         trace, discount = config.trace * block["used"], config.gamma * ~block["terminated"]

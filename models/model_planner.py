@@ -1,10 +1,10 @@
 """Planning in the learned model under r - b, which is Rep-LCB as Uehara, Zhang and Sun state it.
 
     P(j | s, a) = softmax_j(-|f(s) - g(s'_j, a)|^2 / 2),   over a bank of logged next states
-    Q(s, a)     = r(s, a) - c (u(s, a) - mean u) + gamma (1 - end(s, a)) sum_j P(j | s, a) V(s'_j)
+    Q(s, a)     = r(s, a) - sigma cost(s, a) + gamma (1 - end(s, a)) sum_j P(j | s, a) V(s'_j)
 
 r and the chance that the episode ends are ridge regressions on phi. This is a proper MDP, so it cannot diverge.
-c is kappa times the deviation of r + gamma V(s') in the model.
+sigma is the deviation of r + gamma V(s') in the model, and the cost is the same as in `lsvi`.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 from phistore.featurestore.fourier import Projection
 from phistore.models.geometry import widths
 from phistore.models.lsvi import TOLERANCE, Plan, Planning
-from phistore.models.policy import Policy, affine, next_state_chances, supported
+from phistore.models.policy import Policy, affine, departure, next_state_chances
 from phistore.models.steps import Steps
 from phistore.progress import bar
 from phistore.spec import Array
@@ -42,8 +42,8 @@ def plan_in_model(steps: Steps, bank: Bank, projection: Projection, config: Plan
     slopes, mean_end, _ = steps.regress((block, block["terminated"] * 1.0) for block in steps.blocks())
     ending = np.vstack([slopes, np.full(slopes.shape[1], mean_end)]).astype(np.float32)
     phi = projection.expand(bank.embedding, len(weights))
-    reward, width = phi @ weights + level, widths(phi, geometry.whiteners) - totals.mean_width
-    goes_on, allowed = 1 - affine(phi, ending).clip(0, 1), supported(phi, geometry.behaviour, config.support)
+    reward, goes_on = phi @ weights + level, 1 - affine(phi, ending).clip(0, 1)
+    cost = config.cost(steps, widths(phi, geometry.whiteners), departure(phi, steps.clone))
     chances = next_state_chances(bank.embedding, bank.keys, bank.offsets)
     value, sweeps, moved, limit = np.zeros(len(phi)), 0, math.inf, math.ceil(10 / (1 - gamma))
     with bar("lcb: sweeps", limit, "sweeps") as progress:
@@ -51,11 +51,11 @@ def plan_in_model(steps: Steps, bank: Bank, projection: Projection, config: Plan
             middle = value.mean()  # taken out, so that float32 keeps the variance
             first, second = (chances @ np.float32(np.c_[value - middle, (value - middle) ** 2])).T
             spread = goes_on * (second - first**2) + goes_on * (1 - goes_on) * (first + middle) ** 2
-            penalty = config.kappa * math.sqrt(noise + gamma**2 * max(0.0, spread.mean()))
-            q = reward - penalty * width + gamma * goes_on * (first + middle)
-            new = np.where(allowed, q, -np.inf).max(1).clip(*config.value_range(steps))
+            deviation = math.sqrt(noise + gamma**2 * max(0.0, spread.mean()))
+            q = reward - deviation * cost + gamma * goes_on * (first + middle)
+            new = q.max(1).clip(*config.value_range(steps))
             moved, value, sweeps = float(np.abs(new - value).max()), new, sweeps + 1
             progress.update()
-    plan = Plan(weights, level, penalty, {"sweeps": sweeps, "last_change": moved})
+    plan = Plan(weights, level, deviation, {"sweeps": sweeps, "last_change": moved})
     values = (gamma * value).astype(np.float32)
     return plan, replace(plan.policy(steps, config), keys=bank.keys, offsets=bank.offsets, values=values, ending=ending)

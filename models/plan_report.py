@@ -13,8 +13,9 @@ _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 
 def report_on(steps: Steps, config: Planning, plan: Plan, policy: Policy) -> Json:
     """From an evenly spaced sample of the transitions. A diverged plan raises an error."""
+    penalty = config.kappa * plan.deviation
     blocks = [block[np.flatnonzero(block["used"])[:: steps.stride]] for block in steps.blocks()]
-    q = np.concatenate([policy.scores(b["phi"], b["embedding"], plan.penalty * b["width"]) for b in blocks if len(b)])
+    q = np.concatenate([policy.scores(b["phi"], b["embedding"], penalty * b["width"]) for b in blocks if len(b)])
     sample, (low, high) = np.concatenate(blocks), config.value_range(steps)
     del blocks
     value, chosen, rows = q.max(1), q.argmax(1), np.arange(len(q))
@@ -31,10 +32,10 @@ def report_on(steps: Steps, config: Planning, plan: Plan, policy: Policy) -> Jso
     return {
         "transitions": steps.totals.count,
         **plan.report,
-        "penalty_scale": plan.penalty,
+        "penalty_scale": penalty,
         "mean_width": steps.totals.mean_width,
-        "penalty_of_logged": _quantiles(plan.penalty * sample["width"][rows, sample["action"]]),
-        "penalty_of_chosen": _quantiles(plan.penalty * sample["width"][rows, chosen]),
+        "penalty_of_logged": _quantiles(penalty * sample["width"][rows, sample["action"]]),
+        "penalty_of_chosen": _quantiles(penalty * sample["width"][rows, chosen]),
         "coverage": steps.geometry.coverage(sample["phi"], chosen, steps.totals.count / len(sample)),
         "agreement": float(agrees.mean()),
         "mean_value": float(value.clip(low, high).mean()),

@@ -28,9 +28,8 @@ class Policy:
     """It reads the embedding in place of phi."""
     hidden: Array | None = None
     """[k + 1, d], the bias last: a ReLU layer that comes first."""
-    behaviour: Array | None = None
-    support: Array | None = None
-    """Only the actions that `supported` allows under these two are taken."""
+    prior: Array | None = None
+    """[d + 1, A], the bias last: an action's score loses its `departure` from these logits."""
     keys: Array | None = None
     offsets: Array | None = None
     values: Array | None = None
@@ -58,8 +57,8 @@ class Policy:
             assert not (embedding is None or self.offsets is None or self.values is None or self.ending is None)
             ahead = next_state_chances(embedding, self.keys, self.offsets) @ self.values
             scores += (1 - affine(x, self.ending).clip(0, 1)) * ahead.T
-        if self.behaviour is not None and self.support is not None:
-            scores[~supported(x, self.behaviour, float(self.support))] = -np.inf
+        if self.prior is not None:
+            scores -= departure(x, self.prior)
         return scores
 
 
@@ -68,11 +67,10 @@ def affine(x: Array, weights: Array) -> Array:
     return np.asarray(x @ weights[:-1] + weights[-1])
 
 
-def supported(phi: Array, behaviour: Array, share: float) -> Array:
-    """[B, A]: the actions whose estimated chance is at least `share` of the likeliest one's."""
-    chances = affine(phi, behaviour)
-    best = chances.max(1, keepdims=True)
-    return np.asarray(chances >= (np.minimum(best, share * best) if share else -np.inf))
+def departure(phi: Array, clone: Array) -> Array:
+    """[B, A]: the log of how many times likelier a clone's favourite action is than each one."""
+    logits = affine(phi, clone)
+    return np.asarray(logits.max(1, keepdims=True) - logits)
 
 
 def next_state_chances(embedding: Array, keys: Array, offsets: Array) -> Array:

@@ -10,19 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from phistore.models.geometry import Geometry, widths
-from phistore.models.policy import supported
 from phistore.spec import Array
 
 BLOCK = 1024
 _SAMPLE = 32_768
 
 
-def make_records(phi: Array, width: Array, allowed: Array, embedding: Array, **columns: Array) -> Array:
+def make_records(phi: Array, width: Array, departure: Array, embedding: Array, **columns: Array) -> Array:
     """`columns` are action, reward, terminated and used.
 
     A used row is a transition, and unless it terminated the next row is its s'. Other rows are there only as an s'.
     """
-    fields = {"phi": phi, "width": width, "embedding": embedding, "allowed": allowed, **columns}
+    fields = {"phi": phi, "width": width, "embedding": embedding, "departure": departure, **columns}
     records = np.zeros(len(phi), np.dtype([(k, v.dtype, v.shape[1:]) for k, v in fields.items()], align=True))
     for name, values in fields.items():
         records[name] = values
@@ -48,10 +47,12 @@ class Steps:
     """The last block comes first. Each may be overwritten by the next."""
     rows: int
     geometry: Geometry
+    clone: Array
+    """[d + 1, A]: the logits that the records' departures are from. Zeros favour no action."""
 
     @classmethod
     @contextlib.contextmanager
-    def spooled(cls, blocks: Iterable[Array], geometry: Geometry, scratch: Path) -> Iterator["Steps"]:
+    def spooled(cls, blocks: Iterable[Array], geometry: Geometry, clone: Array, scratch: Path) -> Iterator["Steps"]:
         """Every sweep reads all of phi. From a file, that costs the process no memory, and less than computing it."""
         with tempfile.TemporaryFile(dir=scratch) as file:
             rows = 0
@@ -65,7 +66,7 @@ class Steps:
                     file.seek(start * buffer.itemsize)
                     yield buffer[: file.readinto(buffer.view(np.uint8).data) // buffer.itemsize]
 
-            yield cls(read, rows, geometry)
+            yield cls(read, rows, geometry, clone)
 
     @classmethod
     def of_pairs(
@@ -73,15 +74,18 @@ class Steps:
     ) -> "Steps":
         """From transitions in memory. phi [2n, d] and embedding [2n, k] hold each s and then its s'."""
         columns = {"action": action, "reward": reward, "terminated": terminated}
+        width = widths(phi, geometry.whiteners)
         records = make_records(
             phi,
-            widths(phi, geometry.whiteners),
-            supported(phi, geometry.behaviour, 0),
+            width,
+            np.zeros_like(width),
             embedding,
             used=np.arange(len(phi)) % 2 == 0,
             **{name: values.repeat(2) for name, values in columns.items()},
         )
-        return cls(lambda: iter([records]), len(records), geometry)
+        return cls(
+            lambda: iter([records]), len(records), geometry, np.zeros((phi.shape[1] + 1, width.shape[1]), np.float32)
+        )
 
     @property
     def stride(self) -> int:

@@ -19,7 +19,7 @@ from phistore.featurestore.spans import Spans
 from phistore.featurestore.store import Store
 from phistore.featurestore.table import Table
 from phistore.models.geometry import Geometry, moments, widths
-from phistore.models.policy import supported
+from phistore.models.policy import departure
 from phistore.models.steps import BLOCK, make_records
 from phistore.pipelines.materialize import shard_ranges
 from phistore.pipelines.tasks import Advance, Executor, out_files, run_tasks
@@ -118,7 +118,7 @@ def stored_widths(store: Store, table: Table, ridge: float, execute: Executor) -
         return this.publish(id, config, details, layout, out_files(receipts) | {GEOMETRY: measure(this.out / GEOMETRY)})
 
 
-def records(table: Table, stored: Artifact, geometry: Geometry, support: float, k: int) -> Iterator[Array]:
+def records(table: Table, stored: Artifact, clone: Array, k: int) -> Iterator[Array]:
     """A view's rows as a planner reads them, with the first `k` columns of the embedding."""
     (used, states), width = planning_rows(table), Shards(stored, "widths")["width"]
     for start in range(0, len(states), BLOCK):
@@ -127,5 +127,6 @@ def records(table: Table, stored: Artifact, geometry: Geometry, support: float, 
         embedding = table.gatherer("embedding")(rows)
         phi = table.projection.expand(embedding, table.features)
         columns = {name: table.gatherer(name)(rows) for name in ("action", "reward", "terminated")}
-        allowed = supported(phi, geometry.behaviour, support)
-        yield make_records(phi, width.gather(places), allowed, embedding[:, :k], used=used.contains(rows), **columns)
+        yield make_records(
+            phi, width.gather(places), departure(phi, clone), embedding[:, :k], used=used.contains(rows), **columns
+        )

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 MAX_DEMO_VALUES = 1 << 30
 """BC holds phi of its demonstrations in memory: at most 4 GiB."""
-_ATARI_TRACE, _ATARI_SUPPORT = 0.9, 0.5
+_ATARI_TRACE, _ATARI_PRIOR = 0.9, 2.0
 
 
 def bc(
@@ -83,14 +83,15 @@ def lcb(
     kappa: float = 2.0,
     ridge: float = 1.0,
     trace: float | None = None,
-    support: float | None = None,
+    prior: float | None = None,
+    prior_top: float = 0.3,
     bank: int | None = None,
     seed: int = 0,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
     store: "StoreLike" = None,
 ) -> dict[str, Any]:
-    """Plan with Rep-LCB on stored features. Plans that differ only in gamma, kappa, trace or support share most work.
+    """Plan with Rep-LCB on stored features. Plans on the same rows, features and ridge share most of their work.
 
     Args:
         table: The table, as DATASET:ENCODER.
@@ -105,10 +106,10 @@ def lcb(
         kappa: The penalty, in standard errors of the regression. 0 turns pessimism off.
         ridge: The ridge, for features of about unit length.
         trace: The lambda of lsvi's multi-step targets. By default 0.9 on Atari, and elsewhere 0: one step.
-        support: Take only actions that the data makes at least this likely, as a share of the likeliest.
-            By default 0.5 on Atari, and elsewhere 0: any action.
+        prior: How closely to keep to a clone of the best episodes. By default 2 on Atari, and elsewhere 0: not at all.
+        prior_top: The share of the episodes that are cloned, best first.
         bank: How many next states the model chooses among. By default 2,048.
-        seed: Seeds the sample of episodes, and the bank.
+        seed: Seeds the sample of episodes, the clone's steps and the bank.
         workers: Local worker threads. By default, one a core.
         beam_args: Beam's own flags, for the job that computes the covariances and widths.
         store: The store.
@@ -124,7 +125,8 @@ def lcb(
     require_range("--kappa", kappa, 0, 1e6)
     require_range("--ridge", ridge, 1e-6, 1e12)
     require_range("--trace", trace, 0, 1)
-    require_range("--support", support, 0, 1)
+    require_range("--prior", prior, 0, 1e6)
+    require_range("--prior-top", prior_top, 0.001, 1)
     if (trace if planner == "model" else bank) is not None:
         raise PhistoreError("--trace is for --planner lsvi, and --bank for --planner model.")
     execute = Beam(workers, beam_args)
@@ -141,7 +143,8 @@ def lcb(
             float(gamma),
             float(kappa),
             trace=float(_ATARI_TRACE * (on_atari and planner == "lsvi") if trace is None else trace),
-            support=float(_ATARI_SUPPORT * on_atari if support is None else support),
+            prior=float(_ATARI_PRIOR * on_atari if prior is None else prior),
+            prior_top=float(prior_top),
         )
         view = rows.sample_episodes(max_steps, seed).prefix(features or min(1024, rows.features, side))
         size = (bank or min(2048, 2 * side)) if planner == "model" else None

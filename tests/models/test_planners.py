@@ -16,11 +16,11 @@ from phistore.models.steps import Steps
 from phistore.pipelines import covariance
 
 
-@pytest.mark.parametrize(("kappa", "trace", "support"), [(0, 0, 0), (2, 0, 0), (2, 0.7, 0.9)])
-def test_lsvi_equals_the_formulas_written_out(small, expected, kappa, trace, support):
+@pytest.mark.parametrize(("kappa", "trace", "prior"), [(0, 0, 0), (2, 0, 0), (2, 0.7, 3)])
+def test_lsvi_equals_the_formulas_written_out(small, expected, kappa, trace, prior):
     d, gamma, start, stop = 24, 0.8, 700, 3000
     phistore.select(small.features("pong:flat").first(stop).last(stop - start), name="part", store=small)
-    options = {"features": d, "gamma": gamma, "kappa": kappa, "trace": trace, "support": support}
+    options = {"features": d, "gamma": gamma, "kappa": kappa, "trace": trace, "prior": prior}
     report = phistore.lcb("pong:flat", name="plan", selection="part", store=small, **options)
 
     x = small.features("pong:flat").phi[:, :d].astype(float) * np.sqrt(2 / d)
@@ -28,11 +28,9 @@ def test_lsvi_equals_the_formulas_written_out(small, expected, kappa, trace, sup
     a, r, live = expected["action"][rows], expected["reward"][rows].astype(float), ~expected["terminated"][rows]
     inverse = [np.linalg.inv(np.eye(d) + x[rows[a == b]].T @ x[rows[a == b]]) for b in range(6)]
     u = np.stack([np.sqrt(np.sum(x @ inverse[b] * x, axis=1)) for b in range(6)], axis=1)
-    labels = np.eye(6)[a]
-    chance = labels.mean(0) + x @ np.linalg.solve(
-        np.eye(d) + x[rows].T @ x[rows], x[rows].T @ (labels - labels.mean(0))
-    )
-    allowed = (chance >= support * chance.max(1, keepdims=True)) | (support == 0)
+    phistore.select(small.features("pong:flat").select("part").by_return(top=0.3), name="best", store=small)
+    phistore.bc("pong:flat", name="clone", selection="best", features=d, store=small)
+    logits = Policy.load(small.artifact("clone")).scores(small.features("pong:flat").phi[:])
     value = np.zeros(len(x))
     for _ in range(report["sweeps"]):
         y = np.zeros(len(rows))
@@ -43,13 +41,14 @@ def test_lsvi_equals_the_formulas_written_out(small, expected, kappa, trace, sup
             y[i] = r[i] + gamma * live[i] * ahead
         w = np.stack([inverse[b] @ x[rows[a == b]].T @ (y[a == b] - y.mean()) for b in range(6)], axis=1)
         residuals = y - y.mean() - (x[rows] @ w)[np.arange(len(rows)), a]
-        c = kappa * np.sqrt(residuals @ residuals / (len(rows) - np.sum(u[rows, a] ** 2)))
-        q = np.where(allowed, y.mean() + x @ w - c * (u - u[rows, a].mean()), -np.inf)
+        sigma = np.sqrt(residuals @ residuals / (len(rows) - np.sum(u[rows, a] ** 2)))
+        c = kappa * sigma
+        q = y.mean() + x @ w - c * (u - u[rows, a].mean()) + prior * sigma * (logits - logits.max(1, keepdims=True))
         value = q.max(1).clip(-1 / (1 - gamma), 1 / (1 - gamma))
     assert (report["transitions"], report["penalty_scale"]) == (len(rows), pytest.approx(c, rel=1e-4))
-    assert report["sweeps"] > 5 and (support == 0 or 0.1 < allowed.mean() < 0.9)
+    assert report["sweeps"] > 5
     scores = Policy.load(small.artifact("plan")).scores(small.features("pong:flat").phi[:])
-    assert np.mean(np.isclose(scores, q, atol=2e-4)) > 0.9995  # an action may lie on the edge of the support
+    np.testing.assert_allclose(scores, q, atol=3e-4)
 
     chosen = q[rows].argmax(1)
     ratios = [
@@ -57,6 +56,19 @@ def test_lsvi_equals_the_formulas_written_out(small, expected, kappa, trace, sup
     ]
     assert report["coverage"] == pytest.approx(np.max(ratios), rel=0.02)
     assert report["penalty_of_logged"]["median"] == pytest.approx(c * np.median(u[rows, a]), rel=1e-3)
+
+
+def test_the_prior_follows_the_best_episodes_where_values_cannot_tell(store):
+    """At a discount of 0, a reward on the second step says nothing of the first action."""
+    episodes = [
+        {"observations": [[0.0], [1.0]], "actions": [good, 0], "rewards": [0, good], "terminated": True}
+        for good in [0, 0, 0, 1] * 50
+    ]
+    phistore.convert(episodes, name="d", store=store)
+    phistore.materialize("d", encoder=lambda s: s, name="v", features=64, store=store)
+    for top, action in ((0.25, 1), (1, 0)):
+        phistore.lcb("d:v", name="plan", gamma=0, prior=2, prior_top=top, store=store)
+        assert Policy.load(store.artifact("plan")).scores(store.features("d:v").phi[:1]).argmax() == action
 
 
 def test_widths_in_panels_equal_the_plain_product():
