@@ -59,5 +59,5 @@ def _clone_best(table: Table, top: float, seed: int) -> Array:
     best = best if len(best) > 1 else table
     order = Demonstrations(None, min(len(best), _CLONED_STEPS, _CLONED_VALUES // table.features), seed).rows(best)
     phi = table.projection.expand(best.embedding[order], table.features)
-    policy = clone(phi, best.action[order], table.spec.actions, seed)[0]
+    policy = clone(phi, best.action[order], table.spec.actions)[0]
     return np.vstack([policy.weights, policy.bias])

@@ -12,7 +12,7 @@ def test_bc_reaches_the_optimum_of_its_regularised_likelihood():
     phi = np.cos(rng.normal(size=(1500, 5)) @ rng.normal(0, 0.5, (5, 600)) + rng.uniform(0, 6, 600)).astype("float32")
     chance = softmax(phi @ rng.normal(0, 0.2, (600, 3)), axis=1)
     action = (rng.random((1500, 1)) > chance.cumsum(1)).sum(1)
-    result, report = clone(phi.copy(), action, 4, 0)  # the fourth action never occurs
+    result, report = clone(phi.copy(), action, 4)  # the fourth action never occurs
     fitted = softmax(phi.astype(float) @ result.weights + result.bias, axis=1)
     error = (fitted - np.eye(4)[action]) / 1500
     assert np.abs(phi.T @ error + report["ridge"] * result.weights).max() < 3e-4
@@ -20,10 +20,23 @@ def test_bc_reaches_the_optimum_of_its_regularised_likelihood():
     assert np.abs(fitted[:, :3] - chance).mean() < 0.05 and fitted[:, 3].max() < 0.01
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_bc_converges_at_any_shape_rank_and_ridge(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns, states, actions = (
+        rng.choice(sizes) for sizes in ([2, 90, 900], [1, 40, 300], [1, 7, 900], [1, 2, 18])
+    )
+    state, ridge = rng.integers(states, size=rows), rng.choice([1, 1e-3])
+    phi, action = np.cos(rng.normal(0, 3, (states, columns))).astype("f")[state], state % actions
+    result = clone(phi.copy(), action, actions, ridge)[0]
+    error = (softmax(result.scores(phi.astype(float)), axis=1) - np.eye(actions)[action]) / rows
+    assert np.abs((phi - phi.mean(0)).T @ error + ridge * result.weights).max() < 1e-3
+
+
 def test_bc_chooses_a_strong_ridge_for_noise_and_a_weak_one_for_signal():
     rng = np.random.default_rng(0)
     phi = rng.normal(size=(1000, 20)).astype("float32")
-    noise, signal = (clone(phi.copy(), action, 2, 0)[1] for action in (rng.integers(0, 2, 1000), (phi[:, 0] > 0) * 1))
+    noise, signal = (clone(phi.copy(), action, 2)[1] for action in (rng.integers(0, 2, 1000), (phi[:, 0] > 0) * 1))
     assert noise["ridge"] >= 0.1 and signal["ridge"] <= 1e-3
     assert noise["held_out_accuracy"] < 0.6 < 0.95 < signal["held_out_accuracy"]
 

@@ -70,7 +70,7 @@ def _scores(env: TabularEnv, learner: Learner, count: int, seed: int) -> dict[st
 
     learned = learner.fit(data, _UPDATES, seed)
     phi, bank = learned.phi(observations), learned.bank(data.pairs[~data.terminated, 1][:_BANK])
-    cloned = clone(learned.phi(data.pairs[:, 0]), data.action, mdp.actions, seed)[0]
+    cloned = clone(learned.phi(data.pairs[:, 0]), data.action, mdp.actions)[0]
     in_model = plan_in_model(learned.steps(data), bank, learned.projection, Planning(mdp.gamma, _KAPPA))[1]
     return {
         "optimal": mdp.value(optimal),

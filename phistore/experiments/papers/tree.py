@@ -107,6 +107,6 @@ def _scores(
             policy = clone_mlp(values[shown], demos.action, 2, seed, rounds=5)[0]
         else:
             values = values[:, :columns] if method in ("fourier", "untrained") else values
-            policy = clone(values[shown], demos.action, 2, seed, _RIDGE)[0]
+            policy = clone(values[shown], demos.action, 2, _RIDGE)[0]
         scores[method] = env.value(softmax(policy.scores(values).astype(float), axis=1)) / 2
     return scores
