@@ -10,6 +10,7 @@ import phistore
 from benchmarks import calls, peers
 from benchmarks.inputs import UPDATES
 from benchmarks.measuring import apart, cli, process
+from phistore.featurestore.files import measure
 
 TEACHER = 40_000
 """Demonstrations come from this many last steps."""
@@ -51,6 +52,13 @@ def _have(case, what):
     }
     for line in [*lines.values()][: [*lines].index(what) + 1]:
         cli(*line, "--store", case.store)
+    _warm(case.store)
+
+
+def _warm(folder):
+    """Bring files into the page cache, so that no one is timed on the disk."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        measure(path)
 
 
 def _conversion(case, label, source, peer):
@@ -63,10 +71,12 @@ def _conversion(case, label, source, peer):
 
 
 def convert(case):
+    _warm(case.replay)
     yield from _conversion(case, "convert", case.replay, apart(peers.dopamine_load, case.replay, case.capacity))
 
 
 def unplugged(case):
+    _warm(case.unplugged)
     peer = apart(peers.tf_data_decode, case.unplugged)
     made = yield from _conversion(case, "convert RL Unplugged", case.unplugged, peer)
     size = sum(path.stat().st_size for path in case.unplugged.iterdir())
@@ -75,6 +85,7 @@ def unplugged(case):
 
 def batches(case):
     peer = apart(peers.dopamine_sample, case.replay, case.capacity).value
+    _warm(case.store)
     yield Row("training batches", "transitions/s", apart(calls.training_batches, case.store).value, peer, 30)
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from phistore.errors import HandedOver, PhistoreError, require_range
 from phistore.pipelines import failures
-from phistore.pipelines.tasks import Task, Worker
+from phistore.pipelines.tasks import Task, Worker, in_this_thread
 from phistore.progress import note
 
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
@@ -44,6 +44,9 @@ class Beam:
                 self._options(1)
 
     def __call__(self, worker: Worker, tasks: Sequence[Task]) -> None:
+        if len(tasks) == 1 and not self.args:  # there is nothing to share out, and Beam takes a second to start
+            in_this_thread(worker, tasks)
+            return
         with _quiet():
             import apache_beam as beam
 

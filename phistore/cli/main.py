@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import json
 import os
 import sys
@@ -24,6 +25,7 @@ _EXTRAS = {
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # TensorFlow and Beam import a million objects, which the default would scan over and over
     try:
         command, arguments, as_json = parse(sys.argv[1:])
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the result
@@ -53,6 +55,7 @@ def main() -> None:
         _fail(f"This needs {error.name}. Install phistore again with the extra [{extra}], or with [all].")
     except KeyboardInterrupt:
         _fail("Interrupted. Run the same command again to resume.", 130)
+    gc.freeze()  # nor are they scanned at exit
 
 
 def _fail(message: str, code: int = 1) -> NoReturn:

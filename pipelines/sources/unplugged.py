@@ -35,7 +35,7 @@ FILE_NAME = re.compile(
     r"(?P<stem>run_(?P<run>\d+)|rlu_atari\w*-(?:train|checkpoint_(?P<split>\d+))\.tfrecord)"
     r"-(?P<shard>\d{5})-of-(?P<shards>\d{5})(?P<suffix>\.gz|\.tfrecords?)?"
 )
-_BLOCK = 512
+_BLOCK = 128
 
 
 @dataclass(frozen=True)
