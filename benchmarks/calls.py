@@ -13,7 +13,7 @@ from phistore.models.runs import RunSampler
 
 _KERAS = ("phistore.models.backend",)
 _LIBRARIES = {
-    "convert": ("apache_beam", "cv2", "phistore.pipelines.convert"),
+    "convert": ("apache_beam", "cv2", "phistore.pipelines.convert", "phistore.pipelines.sources.discovery"),
     "train": _KERAS,
     "materialize": ("apache_beam", *_KERAS),
     "bc": ("phistore.models.bc",),

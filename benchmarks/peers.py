@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import phistore
 from benchmarks.measuring import rate, seconds
@@ -40,7 +41,9 @@ def tf_data_decode(folder):
 
     def decode(record):
         episode = tf.io.parse_single_example(record, schema)
-        frames = tf.map_fn(tf.io.decode_png, episode["observations"], fn_output_signature=tf.uint8, parallel_iterations=1)
+        frames = tf.map_fn(
+            tf.io.decode_png, episode["observations"], fn_output_signature=tf.uint8, parallel_iterations=1
+        )
         return {**episode, "observations": frames}
 
     def read():
@@ -78,6 +81,7 @@ def keras_predict(store, count):
     """Seconds for `count` states through the default network, from frames in memory, and the part spent in predict."""
     frames = phistore.Store(store).dataset("data").frames(slice(count + 3))
     network, predicting = _plain_network("default", 256), 0
+    network.predict(np.zeros((2 * BATCH, 84, 84, 4), np.float32), batch_size=BATCH, verbose=0)
     start = time.perf_counter()
     for first in range(0, count, 4096):
         block = frames[first : first + 4096 + 3]
@@ -154,4 +158,5 @@ def gymnasium_play(store, game, steps):
                 state = env.reset()[0]
         return steps / (time.perf_counter() - start)
 
-    return play(lambda state: agent.act(state[None])[0]), play(lambda _: env.action_space.sample())
+    with threadpool_limits(1, "blas"):  # as in evaluate
+        return play(lambda state: agent.act(state[None])[0]), play(lambda _: env.action_space.sample())

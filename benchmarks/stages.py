@@ -1,6 +1,8 @@
 """Each stage beside its peer. A stage takes a case, and yields rows."""
 
 import contextlib
+import functools
+import io
 import statistics
 import tempfile
 from dataclasses import dataclass
@@ -8,12 +10,15 @@ from pathlib import Path
 
 import phistore
 from benchmarks import calls, peers
-from benchmarks.inputs import UPDATES
+from benchmarks.inputs import UPDATES, Case
 from benchmarks.measuring import apart, cli, process
 from phistore.featurestore.files import measure
+from phistore.featurestore.records import payloads
 
 TEACHER = 40_000
 """Demonstrations come from this many last steps."""
+PLAYED = 2000
+"""The steps that the peer of rollouts is timed over."""
 
 
 @dataclass(frozen=True)
@@ -91,20 +96,29 @@ def batches(case):
 
 def _steady(encoder):
     """The rate of training after its first ten updates, which build the graph."""
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.compat.proto.event_pb2 import Event
 
-    log = EventAccumulator(str(encoder.folder / "logs")).Reload().Scalars("transitions_per_second")
-    return statistics.harmonic_mean([event.value for event in log[1:]])
+    logs = (io.BytesIO(path.read_bytes()) for path in (encoder.folder / "logs").iterdir())
+    values = [value for log in logs for event in payloads(log) for value in Event.FromString(event).summary.value]
+    return statistics.harmonic_mean([v.simple_value for v in values if v.tag == "transitions_per_second"][1:])
+
+
+@functools.cache
+def _choose_precision(work):
+    """A machine's first training also times the precisions, which is no part of any later one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        phistore.convert(Case("pong", "small", work).replay, name="data", store=scratch)
+        cli("train", "data", "--name", "f", "--steps", 0, "--store", scratch)
 
 
 def train(case):
     store, peer = phistore.Store(case.store), apart(peers.keras_train, case.store).value
-    cli("train", "data", "--name", "paper", "--steps", 0, "--store", case.store)  # times the precisions, once a machine
+    _choose_precision(case.work)
     took, _ = _both(case, "train", "data", name="f", steps=UPDATES, makes="f")
     for interface, seconds in took.items():
         yield Row(f"train {UPDATES} updates, {interface}", "transitions/s", UPDATES * peers.BATCH / seconds, peer, 2.5)
     yield Row("train, once started", "transitions/s", _steady(store.artifact("f")), peer, 2.5)
-    cli("train", "data", "--name", "paper", "--recipe", "paper", "--steps", 60, "--store", case.store)
+    cli("train", "data", "--name", "paper", "--recipe", "paper", "--steps", 40, "--store", case.store)
     yield Row("train `--recipe paper`, once started", "transitions/s", _steady(store.artifact("paper")), peer)
     phistore.delete("paper", store=store)
 
@@ -154,12 +168,14 @@ def bc(case):
 
 def rollouts(case):
     _have(case, "policy")
-    with_policy, without = apart(peers.gymnasium_play, case.store, case.game, 3000).value
+    peer = apart(peers.gymnasium_play, case.store, case.game, PLAYED)
+    with_policy, without = peer.value
     took, run = _both(case, "evaluate", "clone", episodes=30 if case.size == "large" else 8)
     steps = sum(run.value["lengths"])
-    for interface, seconds in took.items():
-        yield Row(f"rollouts, {interface}", "steps/s", steps / seconds, with_policy, 2)
-    yield Row("rollouts, beside no policy", "steps/s", steps / took["Python"], without)
+    start_up = peer.seconds - PLAYED / with_policy - PLAYED / without
+    yield Row("rollouts, CLI", "steps/s", steps / took["CLI"], steps / (start_up + steps / with_policy), 2)
+    yield Row("rollouts, Python", "steps/s", steps / took["Python"], with_policy, 2)
+    yield Row("rollouts, beside no policy", "steps/s", steps / took["Python"], without, 2)
 
 
 def startup(case):

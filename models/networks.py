@@ -61,8 +61,12 @@ class Convolution(keras.layers.Layer):
 
     def call(self, x: Any) -> Any:
         kernel = self.kernel if self.whitener is None else ops.matmul(self.whitener, self.kernel)
-        kernel = ops.cast(ops.reshape(kernel, self.kernel_shape), x.dtype)
-        return ops.relu(ops.conv(x, kernel, self._strides, data_format="channels_last") + self.bias)
+        (*window, width, channels, filters), (*strides, step) = self.kernel_shape, self._strides
+        # Pixels side by side can pass for channels, with no copy. One channel alone leaves most of a vector unit idle.
+        fold = math.gcd(width, step, x.shape[-2]) if channels < 4 else 1
+        x = ops.reshape(x, (*ops.shape(x)[:-2], x.shape[-2] // fold, fold * channels)) if fold > 1 else x
+        kernel = ops.cast(ops.reshape(kernel, (*window, width // fold, fold * channels, filters)), x.dtype)
+        return ops.relu(ops.conv(x, kernel, (*strides, step // fold), data_format="channels_last") + self.bias)
 
     def plain_kernel(self) -> Array:
         kernel = np.asarray(self.kernel.numpy())

@@ -4,11 +4,9 @@ A run is a few steps, and a chunk decodes only whole. So each run of a batch com
 one chunk and serves its runs one by one. Several sets of lanes take turns, which keeps those runs some batches apart.
 """
 
-import collections
 import itertools
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -50,17 +48,10 @@ class RunSampler:
             self._uses //= 2
 
     def batches(self, start: int = 0) -> Iterator[dict[str, Array]]:
-        """Batch `start` and all after it. Each set of lanes works one batch ahead, in a thread."""
-        sets = [self._lanes(step % _SETS, step // _SETS) for step in range(start, start + _SETS)]
-        pool = ThreadPoolExecutor(_SETS)
-        try:
-            ahead = collections.deque(pool.submit(next, lanes) for lanes in sets)
-            for lanes in itertools.cycle(sets):
-                batch = ahead.popleft().result()
-                ahead.append(pool.submit(next, lanes))
-                yield batch
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # the collector may close this from one of those threads
+        """Batch `start` and all after it."""
+        return map(
+            next, itertools.cycle(self._lanes(step % _SETS, step // _SETS) for step in range(start, start + _SETS))
+        )
 
     def _lanes(self, number: int, first_turn: int) -> Iterator[dict[str, Array]]:
         """The batches of one set. Its lanes take new stretches at different turns, which spreads the work evenly."""
