@@ -62,7 +62,7 @@ class RunSampler:
             age = (turn + lanes) % uses
             for ago in range(uses if turn == first_turn else 1):
                 place = np.random.default_rng([self._seed, number, turn + uses - ago]).random(self._runs)
-                for lane in np.flatnonzero(age == ago):
+                for lane in np.flatnonzero(age == ago).tolist():
                     tile = min(int(place[lane] ** (1 / self._recency) * total), total - 1)
                     drawn[lane], count[lane] = self._load(held, lane, tile)
             first = (drawn + age) % count * length

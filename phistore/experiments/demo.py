@@ -47,7 +47,7 @@ def demo(*, store: "StoreLike" = None) -> dict[str, Any]:
     note("5/7 bc, on 10,000 of the teacher's steps")
     bc(_TABLE, name="demo-clone", demos=10_000, last=teacher_steps, store=opened)
     note("6/7 lcb, on all steps")
-    lcb(_TABLE, name="demo-cautious", features=256, gamma=0.95, store=opened)
+    lcb(_TABLE, name="demo-cautious", features=512, store=opened)
     note("7/7 evaluate")
     results = {
         "random": evaluate("demo-clone", episodes=_EPISODES, epsilon=1, store=opened),
