@@ -52,7 +52,9 @@ class Network:
 
     def stacks(self, frames: Array) -> Array:
         """frames [B, stack, *frame_shape] -> f [B, k]."""
-        return np.asarray(self._model.predict_on_batch(frames))[:, 0]
+        # Given one state alone, TensorFlow can fall back to oneDNN's reference convolution, at eight times the cost.
+        batch = frames.repeat(2, 0) if len(frames) == 1 else frames
+        return np.asarray(self._model.predict_on_batch(batch))[: len(frames), 0]
 
     def runs(self, runs: Iterable[Array]) -> Iterator[Array]:
         """f of every state in some runs of frames [T + stack - 1, *frame_shape], in order, a batch at a time.
