@@ -57,6 +57,7 @@ class RunSampler:
         """The batches of one set. Its lanes take new stretches at different turns, which spreads the work evenly."""
         spec, uses, length, lanes = self._dataset.spec, self._uses, self._length, np.arange(self._runs)
         held, total = blank_batch(spec, self._runs, uses * length), int(self._tiles[-1])
+        frames = [*held.pop("frames")]
         drawn, count = np.zeros(self._runs, np.int64), np.ones(self._runs, np.int64)
         for turn in itertools.count(first_turn):
             age = (turn + lanes) % uses
@@ -64,16 +65,14 @@ class RunSampler:
                 place = np.random.default_rng([self._seed, number, turn + uses - ago]).random(self._runs)
                 for lane in np.flatnonzero(age == ago).tolist():
                     tile = min(int(place[lane] ** (1 / self._recency) * total), total - 1)
-                    drawn[lane], count[lane] = self._load(held, lane, tile)
+                    frames[lane], drawn[lane], count[lane] = self._load(held, lane, tile)
             first = (drawn + age) % count * length
-            steps = first[:, None] + np.arange(length + spec.stack)
-            yield {
-                name: values[lanes[:, None], steps if name == "frames" else steps[:, :length]]
-                for name, values in held.items()
-            }
+            runs = [one[i : i + length + spec.stack] for one, i in zip(frames, first.tolist(), strict=True)]
+            steps = lanes[:, None], first[:, None] + np.arange(length)
+            yield {"frames": np.array(runs), **{name: values[steps] for name, values in held.items()}}
 
-    def _load(self, held: dict[str, Array], lane: int, tile: int) -> tuple[int, int]:
-        """Fill a lane with the stretch around a tile. Returns that tile's place in it, and how many it has."""
+    def _load(self, held: dict[str, Array], lane: int, tile: int) -> tuple[Array, int, int]:
+        """Fill a lane with the stretch around a tile. Returns its frames, that tile's place, and how many it has."""
         number = int(self._tiles.searchsorted(tile, "right")) - 1
         chunk, (stretch, drawn) = self._dataset.chunk(number), divmod(tile - int(self._tiles[number]), self._uses)
         start = stretch * self._uses * self._length
@@ -83,7 +82,6 @@ class RunSampler:
         excluded = chunk.row + stop == self._rows < len(self._dataset)
         has_next = (stop < len(chunk.action) or chunk.has_next_frame) and not excluded
         values = {
-            "frames": chunk.frames[start : stop + self._dataset.spec.stack - (not has_next)],
             "action": chunk.action[start:stop],
             "reward": chunk.reward[start:stop],
             "real": np.ones(steps),
@@ -91,7 +89,12 @@ class RunSampler:
         }
         for name, known in values.items():
             held[name][lane, : len(known)], held[name][lane, len(known) :] = known, 0
-        return drawn, -(-steps // self._length)
+        stack, tiles = self._dataset.spec.stack, -(-steps // self._length)
+        frames = chunk.frames[start : stop + stack - (not has_next)]
+        # The usual stretch is a whole chunk, and needs no copy. A view of less would keep all the rest in memory.
+        if (lacking := tiles * self._length + stack - len(frames)) or len(frames) < len(chunk.frames):
+            frames = np.concatenate([frames, np.zeros((lacking, *frames.shape[1:]), frames.dtype)])
+        return frames, drawn, tiles
 
     def chunks(self, count: int) -> Iterator[tuple[Chunk, int]]:
         """A seeded sample of chunks, each with the number of its steps that may be used."""

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import deflate
 import numpy as np
-from zlib_ng import gzip_ng, zlib_ng
+from zlib_ng import gzip_ng
 
 from phistore.envs.games import FRAME_SHAPE
 from phistore.errors import PhistoreError
@@ -112,12 +113,11 @@ def _sub_filtered_lines(pngs: Sequence[bytes]) -> Array | None:
     start, size = _PNG_HEADER + b"\0\0\0", height * (width + 1)
     if not all(png.startswith(start) and png[37:41] == b"IDAT" for png in pngs):
         return None
-    streams = [zlib_ng.decompressobj() for _ in pngs]
     try:
-        parts = [stream.decompress(png[41:-16], size + 1) for stream, png in zip(streams, pngs, strict=True)]
-    except zlib_ng.error:
+        parts = [deflate.zlib_decompress(png[41:-16], size) for png in pngs]
+    except deflate.DeflateError:
         return None
-    if not all(stream.eof and len(part) == size for stream, part in zip(streams, parts, strict=True)):
+    if any(len(part) != size for part in parts):
         return None
     lines = np.frombuffer(b"".join(parts), np.uint8).reshape(-1, width + 1)
     return lines if (lines[:, 0] == _SUB).all() else None
