@@ -1,14 +1,16 @@
 """The tables and the chart, from results[stage][size][game], which is a list of rows."""
 
+import statistics
+
 from benchmarks.inputs import SIZES
 from benchmarks.measuring import figure, report
 from benchmarks.stages import STAGES, Row
 
 
-def _by_row(results, size):
+def _by_row(results, size, stages=STAGES):
     """{what: {game: row}}, in the order of the stages."""
     found = {}
-    for stage in STAGES:
+    for stage in stages:
         for game, rows in results.get(stage, {}).get(size, {}).items():
             for row in rows:
                 found.setdefault(row["what"], {})[game] = Row(**row)
@@ -22,14 +24,15 @@ def _lead(row):
 def _cell(row):
     if row is None or row.peer is None:
         return figure(row.ours) if row else ""
-    lead = f"{_lead(row):.{2 if _lead(row) < 1 else 1 if _lead(row) < 20 else 0}f}×"
+    lead = f"{figure(_lead(row))}×"
     missed = row.goal and _lead(row) < row.goal
     return f"{figure(row.ours)} / {figure(row.peer)}, {f'**{lead}**' if missed else lead}"
 
 
 def print_tables(results):
+    alone = ("startup", "others")
     for size in reversed(SIZES):
-        found = _by_row(results, size)
+        found = _by_row(results, size, [stage for stage in STAGES if stage not in alone])
         games = [*dict.fromkeys(game for rows in found.values() for game in rows)]
         if games:
             print()
@@ -38,6 +41,14 @@ def print_tables(results):
         for what, rows in found.items():
             first = next(iter(rows.values()))
             report(f"{what} ({first.unit})", f"{first.goal}×" if first.goal else "", *map(_cell, map(rows.get, games)))
+    sizes = {size: _by_row(results, size, alone) for size in SIZES}
+    if labels := {what: row.unit for found in sizes.values() for what, rows in found.items() for row in rows.values()}:
+        print()
+        report("with no peer; the median of the games", *sizes)
+        print("|---" * (len(sizes) + 1) + "|")
+    for what, unit in labels.items():
+        values = ([row.ours for row in found.get(what, {}).values()] for found in sizes.values())
+        report(f"{what} ({unit})", *(statistics.median(some) if some else "" for some in values))
 
 
 def draw(results, path):
@@ -55,7 +66,7 @@ def draw(results, path):
     axes.plot([*goals.values()], range(len(goals)), "|C3", markersize=13, markeredgewidth=2, label="goal")
     axes.axvline(1, color="0.5", linewidth=0.8)
     axes.set(xscale="log", xlabel="phistore's lead over the peer")
-    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}×" for tick in ticks])
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], [f"{tick}×" for tick in ticks])
     axes.set_yticks(range(len(goals)), [what.replace("`", "") for what in goals])
     axes.invert_yaxis()
     axes.grid(axis="y", color="0.92")
