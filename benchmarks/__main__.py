@@ -17,7 +17,7 @@ games = sorted(path.stem for path in RECORDINGS.iterdir())
 parser.add_argument("--games", nargs="+", choices=games, default=["pong", "boxing", "qbert"])
 parser.add_argument("--sizes", nargs="+", choices=SIZES, default=[*SIZES])
 parser.add_argument("--stages", nargs="*", choices=STAGES, default=[*STAGES], help="others keep their last figures")
-parser.add_argument("--work", type=Path, default=Path("benchmark-data"), help="for inputs and results; about 25 GB")
+parser.add_argument("--work", type=Path, default=Path("benchmark-data"), help="for inputs and results; about 15 GB")
 options = parser.parse_args()
 
 path = options.work / "results.json"
