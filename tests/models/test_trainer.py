@@ -189,6 +189,6 @@ def test_whitening_evens_out_the_patches_and_is_folded_into_the_stored_kernel(tm
     model.set_input_scaling(scaling)
     stored = model.stored_weights()[0]
     assert [*stored.values()][2].shape == (4, 8, 8, 1, 16)
-    np.testing.assert_allclose(
-        Network(dataset.spec, recipe, stored).stacks(stacks[:9]), model.f(stacks[:9])[:, 0], atol=1e-4
-    )
+    network = Network(dataset.spec, recipe, stored)
+    for some in (stacks[:9], stacks[5:6]):
+        np.testing.assert_allclose(network.stacks(some), model.f(some)[:, 0], atol=1e-4, strict=True)
