@@ -29,26 +29,37 @@ def _cell(row):
     return f"{figure(row.ours)} / {figure(row.peer)}, {f'**{lead}**' if missed else lead}"
 
 
+def _print_beside_peers(size, found):
+    if not found:
+        return
+    games = [*dict.fromkeys(game for rows in found.values() for game in rows)]
+    _print_header(size, "goal", *map(str.title, games))
+    for what, rows in found.items():
+        first = next(iter(rows.values()))
+        report(f"{what} ({first.unit})", f"{first.goal}×" if first.goal else "", *map(_cell, map(rows.get, games)))
+
+
+def _print_medians(sizes):
+    units = {what: row.unit for found in sizes.values() for what, rows in found.items() for row in rows.values()}
+    if not units:
+        return
+    _print_header("with no peer; the median of the games", *sizes)
+    for what, unit in units.items():
+        values = ([row.ours for row in found.get(what, {}).values()] for found in sizes.values())
+        report(f"{what} ({unit})", *(statistics.median(some) if some else "" for some in values))
+
+
+def _print_header(*cells):
+    print()
+    report(*cells)
+    print("|---" * len(cells) + "|")
+
+
 def print_tables(results):
     alone = ("startup", "others")
     for size in reversed(SIZES):
-        found = _by_row(results, size, [stage for stage in STAGES if stage not in alone])
-        games = [*dict.fromkeys(game for rows in found.values() for game in rows)]
-        if games:
-            print()
-            report(size, "goal", *map(str.title, games))
-            print("|---" * (len(games) + 2) + "|")
-        for what, rows in found.items():
-            first = next(iter(rows.values()))
-            report(f"{what} ({first.unit})", f"{first.goal}×" if first.goal else "", *map(_cell, map(rows.get, games)))
-    sizes = {size: _by_row(results, size, alone) for size in SIZES}
-    if labels := {what: row.unit for found in sizes.values() for what, rows in found.items() for row in rows.values()}:
-        print()
-        report("with no peer; the median of the games", *sizes)
-        print("|---" * (len(sizes) + 1) + "|")
-    for what, unit in labels.items():
-        values = ([row.ours for row in found.get(what, {}).values()] for found in sizes.values())
-        report(f"{what} ({unit})", *(statistics.median(some) if some else "" for some in values))
+        _print_beside_peers(size, _by_row(results, size, [stage for stage in STAGES if stage not in alone]))
+    _print_medians({size: _by_row(results, size, alone) for size in SIZES})
 
 
 def draw(results, path):
