@@ -19,7 +19,7 @@ from phistore.featurestore.artifact import FOLDERS, MANIFEST, Artifact, Kind, is
 from phistore.featurestore.files import digest, measure, read_json, write_json
 from phistore.featurestore.locks import locked
 from phistore.featurestore.names import Label, Version, split
-from phistore.featurestore.places import Place, files_under, move_tree, remove_tree, sync_folder
+from phistore.featurestore.places import Place, files_under, matching, move_tree, remove_tree, sync_folder
 from phistore.featurestore.store import Store
 from phistore.progress import note
 from phistore.spec import Json
@@ -39,8 +39,7 @@ def clear_work(folder: Place) -> None:
 def unfinished(store: Store) -> list[Json]:
     """The jobs that are running, or that stopped and can be resumed."""
     found = []
-    paths: list[Place] = sorted((store.root / "work").glob("*/*/job.json"), key=str)
-    for path in paths:
+    for path in matching(store.root / "work", "*/*/job.json"):
         with contextlib.suppress(FileNotFoundError):  # it finished meanwhile
             found.append(read_json(path))
     return found

@@ -1,6 +1,7 @@
 """A place is a local path or one in a bucket. This is the little that differs between the two."""
 
 import contextlib
+import glob
 import os
 import shutil
 import tempfile
@@ -32,6 +33,13 @@ def files_under(folder: Place) -> dict[str, Place]:
     """By their paths relative to `folder`."""
     paths: list[Place] = [path for path in folder.glob("**/*") if path.is_file()]
     return {"/".join(path.parts[len(folder.parts) :]): path for path in sorted(paths, key=str)}
+
+
+def matching(folder: Place, pattern: str) -> list[Place]:
+    """For a folder that other processes change. `Path.glob` fails if a subfolder goes while it is being searched."""
+    if isinstance(folder, Path):
+        return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207
+    return [*sorted(folder.glob(pattern))]
 
 
 def remove_tree(folder: Place) -> None:

@@ -8,7 +8,7 @@ from phistore.featurestore.artifact import FOLDERS, MANIFEST, REMADE
 from phistore.featurestore.job import clear_work, work_folder
 from phistore.featurestore.locks import locked
 from phistore.featurestore.names import split
-from phistore.featurestore.places import remove_tree
+from phistore.featurestore.places import matching, remove_tree
 from phistore.featurestore.store import Store
 
 
@@ -16,7 +16,7 @@ def remove(store: Store, ref: str, cascade: bool) -> list[str]:
     """Delete the versions that `ref` matches: all of them, and any unfinished work, for a bare name."""
     name, numbers = split(ref)
     whole = all(number is None for number in numbers)
-    jobs = [path.parent for path in work_folder(store, name).glob("*/job.json")] if whole else []
+    jobs = [path.parent for path in matching(work_folder(store, name), "*/job.json")] if whole else []
     try:
         label = store.labels.get(name)
     except DamagedError:

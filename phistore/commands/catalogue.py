@@ -2,6 +2,7 @@
 
 import builtins
 import importlib.util
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from phistore.errors import PhistoreError
@@ -37,24 +38,34 @@ def list(*, store: "StoreLike" = None) -> builtins.list[dict[str, Any]]:
     Args:
         store: The store.
     """
-    from phistore.featurestore.artifact import Artifact
     from phistore.featurestore.job import unfinished
     from phistore.featurestore.store import Store
 
     opened = Store(store)
-    rows = []
+    rows, jobs = [], unfinished(opened)  # jobs first, or one that finished meanwhile would be in neither part
     for name in opened.labels.names():
         try:
-            label = opened.labels.get(name)
-            for version in label.versions if label else ():
-                assert label
-                row = summary(Artifact.open(opened.root, label.kind, version.id, version.ref))
-                kept = {key: row.get(key) for key in ("name", "ref", "kind", "id", "environment", "steps", "bytes")}
-                status = "current" if version is label.versions[-1] else "older"
-                rows.append({**kept, "created": version.created, "status": status})
+            for row in _versions(opened, name):
+                rows.append(row)
         except PhistoreError as error:
             rows.append({"name": name, "status": "unreadable", "error": str(error)})
-    return rows + [{**job, "status": "unfinished"} for job in unfinished(opened)]
+    return rows + [{**job, "status": "unfinished"} for job in jobs]
+
+
+def _versions(store: "Store", name: str) -> Iterator[dict[str, Any]]:
+    from phistore.featurestore.artifact import Artifact
+
+    if not (label := store.labels.get(name)):
+        return
+    for version in label.versions:
+        try:
+            row = summary(Artifact.open(store.root, label.kind, version.id, version.ref))
+        except PhistoreError:
+            if (now := store.labels.get(name)) and any(other.id == version.id for other in now.versions):
+                raise
+            continue  # it was deleted meanwhile
+        kept = {key: row.get(key) for key in ("name", "ref", "kind", "id", "environment", "steps", "bytes")}
+        yield {**kept, "created": version.created, "status": "current" if version is label.versions[-1] else "older"}
 
 
 def show(name: str, *, store: "StoreLike" = None) -> dict[str, Any]:

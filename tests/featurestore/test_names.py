@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 
 import phistore
 from phistore import PhistoreError
+from phistore.featurestore.artifact import Artifact
+from phistore.featurestore.job import job
 from tests.conftest import flat
 from tests.writers import play, write_dopamine
 
@@ -77,3 +80,39 @@ def test_a_moved_store_is_the_same_and_reading_writes_nothing(small, tmp_path):
     np.testing.assert_array_equal(moved.features("pong:flat").phi[:50], phi)
     assert phistore.verify(store=moved)["ok"] and refs(moved) == ["flat@1", "pong@1", "pong@1:flat@1"]
     assert {path: path.stat().st_mtime_ns for path in moved.root.rglob("*")} == before
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_listing_while_a_job_clears_its_work(small, monkeypatch, depth):
+    """The work goes between one look at the disk and the next, at each level of its folders."""
+    before, scandir, stat = phistore.list(store=small), os.scandir, os.lstat
+    with job(small, "policy", "clone", (small.artifact("pong:flat"),), {}) as this:
+        this.begin()
+    assert phistore.list(store=small)[-1]["status"] == "unfinished"
+    watched = [small.root / "work", this.work.parent, this.work / "job.json"][depth]
+
+    def late(look):
+        def call(path, **options):
+            if str(path).rstrip("/") == str(watched):
+                monkeypatch.undo()
+                this.clear()
+            return look(path, **options)
+
+        return call
+
+    monkeypatch.setattr(os, "scandir", late(scandir))
+    monkeypatch.setattr(os, "lstat", late(stat))
+    assert phistore.list(store=small) == before
+
+
+def test_listing_while_a_version_is_deleted(small, monkeypatch):
+    before, opened = phistore.list(store=small), Artifact.open
+    phistore.bc("pong:flat", name="clone", demos=50, store=small)
+
+    def late(*arguments):
+        monkeypatch.undo()
+        phistore.delete("clone", store=small)
+        return opened(*arguments)
+
+    monkeypatch.setattr(Artifact, "open", late)
+    assert phistore.list(store=small) == before
