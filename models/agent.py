@@ -61,10 +61,11 @@ class Agent:
                 f"This encoder does not give the vectors that {policy.ref} was fitted on. Have its weights changed?"
             )
 
-    def act(self, stacks: Array) -> Array:
-        """stacks: [B, stack, *frame_shape], oldest frame first -> the best action for each."""
+    def scores(self, stacks: Array) -> Array:
+        """stacks: [B, stack, *frame_shape], oldest frame first -> [B, A]: a clone's logits, or a plan's values."""
         embedding = self.featurizer.embedding(stacks)
-        actions: Array = self.policy.scores(
-            self.policy.inputs(embedding, self.featurizer.projection), embedding
-        ).argmax(1)
-        return actions
+        return self.policy.scores(self.policy.inputs(embedding, self.featurizer.projection), embedding)
+
+    def act(self, stacks: Array) -> Array:
+        """The best action for each."""
+        return np.asarray(self.scores(stacks).argmax(1))

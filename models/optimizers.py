@@ -30,4 +30,4 @@ def make_optimizer(recipe: Recipe, steps: int, device: str) -> Any:
     if recipe.optimizer == "adam":
         return keras.optimizers.Adam(schedule)
     kind = GramMuon if device == "cpu" else keras.optimizers.Muon
-    return kind(schedule, weight_decay=None, adam_weight_decay=None, exclude_layers=["head", "conv0"])
+    return kind(schedule, weight_decay=recipe.weight_decay, adam_weight_decay=None, exclude_layers=["head", "conv0"])

@@ -46,6 +46,8 @@ class Recipe:
     """Muon updates the hidden layers' kernels, and leaves the first convolution, the heads and the biases to Adam."""
     decay: bool = False
     """Lower the rate linearly, to a fiftieth at the last step."""
+    weight_decay: float = 0.0
+    """Of the kernels that Muon updates, as a multiple of the rate."""
     vector_hidden: tuple[int, ...] = (256, 256)
     """The layers for observations that are not images. With none and one-hot observations, f and g are tables."""
 
@@ -95,10 +97,11 @@ _DEFAULT = Recipe(
     runs=64,
     run_length=4,
     learning_rate=3e-3,
-    recency=6.0,
+    recency=3.0,
     whiten_patches=True,
     optimizer="muon",
     decay=True,
+    weight_decay=0.15,
 )
 NETWORK_ONLY = replace(_DEFAULT, contrastive_weight=0.0, reward_weight=0.0, behaviour_weight=0.0)
 """The baselines start from this, so that they have the default's network, input scaling and batches."""
@@ -164,5 +167,5 @@ class Hardware:
 
 
 def default_steps(recipe: Recipe, rows: int) -> int:
-    """Four passes over the data, as more overfit the behaviour head; at most ten minutes of two cores."""
-    return min(max(4 * rows // (recipe.runs * recipe.run_length), 1_000), 6_000)
+    """Four passes over the data, as more overfit the behaviour head; at most twelve minutes of two cores."""
+    return min(max(4 * rows // (recipe.runs * recipe.run_length), 1_000), 8_000)

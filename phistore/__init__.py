@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from phistore.commands.learning import train as train
     from phistore.commands.policies import bc as bc
     from phistore.commands.policies import lcb as lcb
+    from phistore.envs.player import Player as Player
     from phistore.errors import DamagedError as DamagedError
     from phistore.errors import HandedOver as HandedOver
     from phistore.errors import PhistoreError as PhistoreError
@@ -44,6 +45,7 @@ _HOMES = {
     "commands.exporting": ("export", "reverb_signature"),
     "commands.learning": ("materialize", "train"),
     "commands.policies": ("bc", "lcb"),
+    "envs.player": ("Player",),
     "errors": ("DamagedError", "HandedOver", "PhistoreError"),
     "experiments.comparison": ("compare", "report"),
     "experiments.demo": ("demo",),

@@ -36,6 +36,10 @@ class Spec:
         return math.prod(self.frame_shape) * np.dtype(self.dtype).itemsize
 
     @property
+    def is_atari(self) -> bool:
+        return bool(self.environment and self.environment.kind == "atari")
+
+    @property
     def state_shape(self) -> tuple[int, ...]:
         return self.frame_shape if self.stack == 1 else (*self.frame_shape, self.stack)
 

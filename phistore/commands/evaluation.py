@@ -24,6 +24,7 @@ def evaluate(
     episodes: int = 30,
     seed: int = 0,
     epsilon: float = 0.001,
+    unstick: bool | None = None,
     gif: str | os.PathLike[str] | None = None,
     rom: str | None = None,
     encoder: "Callable[[Array], Any] | None" = None,
@@ -37,6 +38,8 @@ def evaluate(
         episodes: Whole episodes to play.
         seed: Seeds the environment and the random actions.
         epsilon: The share of random actions; otherwise the policy takes its best. 1 is random play.
+        unstick: Let a clone draw from its probabilities while one action has been its best for implausibly long.
+            By default on for clones on Atari, and otherwise off.
         gif: Write the first episode to this file, up to 3,000 steps of it.
         rom: For a game whose ROM has changed since DQN Replay: the path of the old one, or "installed" to accept
             ale-py's.
@@ -47,6 +50,7 @@ def evaluate(
     import numpy as np
     from threadpoolctl import threadpool_limits
 
+    from phistore.envs.player import Player
     from phistore.envs.rollouts import play
     from phistore.featurestore.pictures import check_target, write_gif
     from phistore.featurestore.store import Store
@@ -58,6 +62,11 @@ def evaluate(
     target = check_target(gif, ".gif") if gif else None
     artifact = Store(store).artifact(policy, "policy")
     spec, pictures = artifact.spec, list["Array"]()
+    cloned = artifact.config["method"] == "bc"
+    if unstick is None:
+        unstick = cloned and spec.is_atari
+    elif unstick and not cloned:
+        raise PhistoreError(f"--unstick needs a clone's probabilities, and {artifact.ref} is a plan.")
     pool, protocol = _pool(spec, min(_POOL, episodes), rom, make_env, render=bool(gif))
 
     def watch(picture: "Array") -> None:
@@ -66,15 +75,16 @@ def evaluate(
 
     # Between two small products, BLAS's idle threads would spin on the cores that the emulators need.
     with contextlib.closing(pool), threadpool_limits(1, "blas"):
-        act = Agent(artifact, encoder).act if epsilon < 1 else lambda stacks: np.zeros(len(stacks), np.int64)
-        scores, lengths = play(pool, act, spec.actions, episodes, seed, epsilon, watch if gif else None)
+        rate = Agent(artifact, encoder).scores if epsilon < 1 else lambda stacks: np.zeros((len(stacks), spec.actions))
+        make_player = partial(Player, epsilon=epsilon, unstick=unstick)
+        scores, lengths = play(pool, rate, make_player, episodes, seed, watch if gif else None)
     if target:
         write_gif(target, pictures)
     return {
         "policy": artifact.ref,
         **score_summary(scores),
         "lengths": lengths.tolist(),
-        "protocol": {**protocol, "epsilon": epsilon, "seed": seed},
+        "protocol": {**protocol, "epsilon": epsilon, "unstick": unstick, "seed": seed},
         **({"gif": str(target)} if target else {}),
     }
 

@@ -40,14 +40,14 @@ def train(
         name: The encoder's name.
         recipe: default; large, the same with DQN's network; or paper, Nachum and Yang's own.
             For comparison: no-contrastive, energy, deepmdp and dbc.
-        steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 6,000.
+        steps: Updates, of 256 transitions each. By default four passes over the data, between 1,000 and 8,000.
             0 gives an untrained encoder, as a control.
         exclude_last: Keep the last N steps out, so that the encoder never sees the demonstrations.
         exclude_first: Keep the first N steps out, and the rest of the chunk that they end in.
         seed: Seeds the weights, the batches and the Fourier projection.
         embedding: The width of f. By default 256.
         features: The number of Fourier features. By default 8192.
-        recency: How much batches favour late steps; 1 draws all alike. By default 6 on the log of one agent's training,
+        recency: How much batches favour late steps; 1 draws all alike. By default 3 on the log of one agent's training,
             and 1 on other data or with the paper's recipe.
         device: Where to train. auto takes all GPUs if there are any, and never looks for a TPU.
         precision: By default, whichever is measured faster on this device.

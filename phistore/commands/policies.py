@@ -138,7 +138,7 @@ def lcb(
         require_range("--bank", bank, 1, 2 * side)
         if planner == "model":
             require_model(rows.artifact.parent("encoder"))
-        on_atari = bool(rows.spec.environment and rows.spec.environment.kind == "atari")
+        on_atari = rows.spec.is_atari
         config = Planning(
             float(gamma),
             float(kappa),

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from phistore.envs.player import Player
 from phistore.progress import bar
 from phistore.spec import Array
 
@@ -26,21 +27,20 @@ class Pool(Protocol):
 
 def play(
     pool: Pool,
-    act: Callable[[Array], Array],
-    actions: int,
+    rate: Callable[[Array], Array],
+    make_player: Callable[[np.random.SeedSequence], Player],
     episodes: int,
     seed: int,
-    epsilon: float,
     watch: Callable[[Array], None] | None = None,
 ) -> tuple[Array, Array]:
-    """The score and the length of each episode. `watch` is shown the first episode.
+    """The score and the length of each episode. `rate` scores the actions of states; `watch` sees the first episode.
 
     Episode i has its own seed, and is always played to its end. Taking the first to finish would favour short ones.
     """
     size = len(pool.stacks)
     sequences = np.random.SeedSequence(seed).spawn(episodes)
     seeds = np.array([sequence.generate_state(1)[0] >> 1 for sequence in sequences])
-    explorers = [np.random.default_rng(sequence.spawn(1)[0]) for sequence in sequences]
+    players = [make_player(sequence.spawn(1)[0]) for sequence in sequences]
     scores, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     playing, started = np.arange(size), size  # the episode in each slot, or -1
     pool.reset(np.arange(size), seeds[:size])
@@ -48,11 +48,8 @@ def play(
         while len(live := np.flatnonzero(playing >= 0)):
             if watch and playing[0] == 0:
                 watch(pool.picture())
-            chosen = np.array(act(pool.stacks[live]))
-            for index, episode in enumerate(playing[live]):
-                if explorers[episode].random() < epsilon:
-                    chosen[index] = explorers[episode].integers(actions)
-            rewards, over = pool.step(live, chosen)
+            rated = zip(playing[live], rate(pool.stacks[live]), strict=True)
+            rewards, over = pool.step(live, np.array([players[episode].choose(row) for episode, row in rated]))
             scores[playing[live]] += rewards
             lengths[playing[live]] += 1
             ended = live[over]

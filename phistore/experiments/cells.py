@@ -53,7 +53,7 @@ class _Arena:
         )
         if dataset.spec.environment is None:
             raise PhistoreError(f"{name} names no environment to score policies in. Convert it with --env.")
-        if dataset.spec.environment.kind == "atari":
+        if dataset.spec.is_atari:
             from phistore.envs.atari import find_rom
 
             find_rom(dataset.spec.environment, game.rom)  # refuses now what evaluation would refuse after training

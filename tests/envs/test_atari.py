@@ -73,6 +73,7 @@ def test_evaluation_is_seeded_and_sticky(breakout, tmp_path):
     result = phistore.evaluate("clone", episodes=12, epsilon=0.3, gif=tmp_path / "play.gif", store=breakout)
     again = phistore.evaluate("clone", episodes=12, epsilon=0.3, store=breakout)
     assert (again["scores"], again["lengths"]) == (result["scores"], result["lengths"])
+    assert result["protocol"]["unstick"]
     margin = 2.201 * np.std(result["scores"], ddof=1) / 12**0.5
     assert result["ci95"] == pytest.approx([result["mean"] - margin, result["mean"] + margin], abs=1e-3)
     assert Image.open(tmp_path / "play.gif").n_frames > result["lengths"][0] / 2

@@ -51,7 +51,7 @@ def test_recency_favours_late_rows_but_only_in_a_training_log(small, expected):
     sampler = RunSampler(dataset, range(1000, len(dataset)), replace(default.suited_to(dataset), runs=2000), 0)
     rows = np.array([row_of[np.stack(list(run[:4]), -1).tobytes()] for run in next(sampler.batches())["frames"]])
     assert rows.min() >= 1000
-    assert (np.median(rows) - 1000) / (len(dataset) - 1000) == pytest.approx(0.5 ** (1 / 6), abs=0.02)
+    assert (np.median(rows) - 1000) / (len(dataset) - 1000) == pytest.approx(0.5 ** (1 / 3), abs=0.02)
     phistore.convert(
         [{"observations": [[1]], "actions": [0], "rewards": [0], "terminated": True}], name="b", store=small
     )
