@@ -62,9 +62,10 @@ class Agent:
             )
 
     def scores(self, stacks: Array) -> Array:
-        """stacks: [B, stack, *frame_shape], oldest frame first -> [B, A]: a clone's logits, or a plan's values."""
-        embedding = self.featurizer.embedding(stacks)
-        return self.policy.scores(self.policy.inputs(embedding, self.featurizer.projection), embedding)
+        """stacks: [B, stack, *frame_shape], oldest frame first -> [B, A]: logits, or for a plan with no prior Q."""
+        policy, embedding = self.policy, self.featurizer.embedding(stacks)
+        scores = policy.scores(policy.inputs(embedding, self.featurizer.projection), embedding)
+        return scores if policy.temperature is None else scores / policy.temperature
 
     def act(self, stacks: Array) -> Array:
         """The best action for each."""

@@ -53,12 +53,13 @@ class Plan:
 
     def policy(self, steps: Steps, config: Planning) -> Policy:
         penalty = config.kappa * self.deviation
+        temperature = np.float32(config.prior * (self.deviation or 1))  # where no reward varies, the clone decides
         return Policy(
             weights=np.ascontiguousarray(self.weights),
             bias=np.full(self.weights.shape[1], self.level + penalty * steps.totals.mean_width, np.float32),
             whiteners=np.float32(penalty) * steps.geometry.whiteners if penalty else None,
-            # Where no reward varies, the clone alone decides.
-            prior=np.float32(config.prior * (self.deviation or 1)) * steps.clone if config.prior else None,
+            prior=temperature * steps.clone if config.prior else None,
+            temperature=np.asarray(temperature) if config.prior else None,
         )
 
 

@@ -30,6 +30,8 @@ class Policy:
     """[k + 1, d], the bias last: a ReLU layer that comes first."""
     prior: Array | None = None
     """[d + 1, A], the bias last: an action's score loses its `departure` from these logits."""
+    temperature: Array | None = None
+    """A plan with a prior, divided by this, gives the logits of its clone tilted by exp(Q / temperature)."""
     keys: Array | None = None
     offsets: Array | None = None
     values: Array | None = None

@@ -38,8 +38,8 @@ def evaluate(
         episodes: Whole episodes to play.
         seed: Seeds the environment and the random actions.
         epsilon: The share of random actions; otherwise the policy takes its best. 1 is random play.
-        unstick: Let a clone draw from its probabilities while one action has been its best for implausibly long.
-            By default on for clones on Atari, and otherwise off.
+        unstick: Let the policy draw from its probabilities while one action has been its best for implausibly long.
+            By default on for Atari, and off elsewhere. A plan has probabilities only with a prior.
         gif: Write the first episode to this file, up to 3,000 steps of it.
         rom: For a game whose ROM has changed since DQN Replay: the path of the old one, or "installed" to accept
             ale-py's.
@@ -62,11 +62,11 @@ def evaluate(
     target = check_target(gif, ".gif") if gif else None
     artifact = Store(store).artifact(policy, "policy")
     spec, pictures = artifact.spec, list["Array"]()
-    cloned = artifact.config["method"] == "bc"
+    has_logits = artifact.config["method"] == "bc" or bool(artifact.config.get("prior"))
     if unstick is None:
-        unstick = cloned and spec.is_atari
-    elif unstick and not cloned:
-        raise PhistoreError(f"--unstick needs a clone's probabilities, and {artifact.ref} is a plan.")
+        unstick = has_logits and spec.is_atari
+    elif unstick and not has_logits:
+        raise PhistoreError(f"--unstick needs probabilities, and {artifact.ref} is a plan with no --prior.")
     pool, protocol = _pool(spec, min(_POOL, episodes), rom, make_env, render=bool(gif))
 
     def watch(picture: "Array") -> None:

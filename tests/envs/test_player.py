@@ -32,7 +32,7 @@ class Wall(gymnasium.Env):
         return np.zeros(1, np.float32), float(action), False, False, {}
 
 
-def test_evaluate_frees_a_clone_from_a_wall_but_not_a_plan(store):
+def test_evaluate_frees_a_policy_from_a_wall(store):
     action = (np.arange(1000) % 10 < 3) * 1
     episode = {"observations": np.zeros((1000, 1), "f"), "actions": action, "rewards": action, "terminated": True}
     phistore.convert([episode], name="d", actions=2, store=store)
@@ -44,5 +44,7 @@ def test_evaluate_frees_a_clone_from_a_wall_but_not_a_plan(store):
     freed = phistore.evaluate("clone", episodes=8, epsilon=0, unstick=True, **options)
     assert freed["mean"] == pytest.approx(0.3 * (219 - 19), abs=8)  # 0.7^19 > 0.001 > 0.7^20
     assert phistore.evaluate("clone", episodes=3, epsilon=0, unstick=True, **options)["scores"] == freed["scores"][:3]
+    phistore.lcb("d:v", name="near", gamma=0.5, prior=1e6, store=store)  # so near the clone that it plays as that does
+    assert phistore.evaluate("near", episodes=8, epsilon=0, unstick=True, **options)["mean"] == pytest.approx(60, abs=8)
     with pytest.raises(phistore.PhistoreError, match="plan@1 is a plan"):
         phistore.evaluate("plan", unstick=True, **options)
